@@ -1,0 +1,3 @@
+from mobilepack.cli.main import main
+
+main()

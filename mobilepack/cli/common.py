@@ -1,0 +1,63 @@
+"""What the commands share: options, the two output streams, and progress."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
+
+
+def console(stderr: bool = False) -> "Console":
+    """Markup is off, so that users' names stay text. Pass `style=` or rich's Text for colour."""
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 160
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def print_json(document: Any) -> None:
+    """Print a Value, or dicts and lists of them."""
+    from pydantic_core import to_json
+
+    print(to_json(document, indent=2, inf_nan_mode="strings").decode())
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """A bar on a terminal; elsewhere one line per step. Both go to standard error."""
+    from mobilepack.core import progress
+
+    if not sys.stderr.isatty():
+        seen: set[str] = set()
+
+        def line(message: str, _: float | None) -> None:
+            if message not in seen:
+                seen.add(message)
+                print(message, file=sys.stderr, flush=True)
+
+        with progress.listening(line):
+            yield
+        return
+
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console(stderr=True), transient=True) as bar:
+        tasks = [bar.add_task("Starting", total=None)]
+
+        def show(message: str, fraction: float | None) -> None:
+            if bar.tasks[0].description != message:
+                bar.remove_task(tasks.pop())
+                tasks.append(bar.add_task(message, total=None))
+            if fraction is not None:
+                bar.update(tasks[0], total=1, completed=fraction)
+
+        with progress.listening(show):
+            yield

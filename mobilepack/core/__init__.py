@@ -1,0 +1,1 @@
+"""Value types, protocols and process helpers that every other part shares. Imports no framework."""

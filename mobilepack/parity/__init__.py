@@ -1,0 +1,1 @@
+"""The one comparer, and the search for why two sets of outputs differ."""

@@ -1,0 +1,1 @@
+"""The only code that knows the order of the steps. One module per public function."""

@@ -1,0 +1,1 @@
+"""Pinned runtime environments, the worker that runs in them, and reduced runtime builds."""

@@ -1,0 +1,1 @@
+"""Models, checkpoints, samples and preprocessing; the reference outputs."""
