@@ -1,0 +1,1 @@
+"""Turning a model into a graph that a format can write, and saying why when that fails."""
