@@ -77,6 +77,8 @@ class ExportRequest:
     tolerance: float = 1e-3
     extras: Path | None = None
     """Set when the user asked for the format's intermediate files, such as the plain .onnx."""
+    dropped: tuple[str, ...] = ()
+    """Those of `Exported.passes` to leave out, because the file was wrong with them."""
 
 
 @dataclass(frozen=True)
@@ -88,3 +90,5 @@ class Exported:
     """The tensor in the file that each module produces, for a format with a `probe` module."""
     tolerance: float | None = None
     """Set when the file computes in less than float32."""
+    passes: tuple[str, ...] = ()
+    """Optimizing passes that the build may drop, one more at a time, if the file fails parity."""

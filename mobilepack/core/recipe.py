@@ -1,8 +1,8 @@
 """How a photo or a sentence becomes a model's input."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mobilepack.core.value import Value
 
@@ -27,7 +27,16 @@ class ImageRecipe(Value):
     mean: tuple[float, ...]
     std: tuple[Annotated[float, Field(gt=0)], ...]
     """The model sees (pixel * scale - mean) / std, with mean and std in the order of `channels`."""
-    layout: Literal["NCHW", "NHWC"] = "NCHW"
+    layout: Literal["NCHW", "NHWC", "CHW list"] = "NCHW"
+    """The last is a list of one image with no batch axis, as torchvision's detectors take."""
+
+    @model_validator(mode="after")
+    def _one_value_per_channel(self) -> Self:
+        if not {len(self.mean), len(self.std)} <= {1, len(self.channels)}:
+            raise ValueError(f"mean and std need one value, or one for each channel of {self.channels}")
+        if self.resize and (self.fit != "crop" or self.resize < max(self.size)):
+            raise ValueError('resize goes with fit = "crop", and is at least as large as size')
+        return self
 
 
 class TextRecipe(Value):

@@ -1,0 +1,64 @@
+"""Class names: reading the user's list, and finding the output that they name."""
+
+import json
+import re
+from pathlib import Path
+
+from mobilepack.core.errors import MobilepackError
+from mobilepack.core.signature import Signature, TensorSpec
+from mobilepack.source.text import read_text
+
+
+def read_labels(path: Path) -> list[str]:
+    """One name on each line; or JSON, as a list or as an object from index to name."""
+    text = read_text(path)
+    if path.suffix.lower() != ".json":
+        labels = [line.strip() for line in text.strip().split("\n")]
+        if "" in labels:
+            raise MobilepackError(
+                f"Line {labels.index('') + 1} of {path} is empty, which would shift the labels after it. "
+                "Remove it, or name that class."
+            )
+        return labels
+    try:
+        names = json.loads(text)
+        names = [names[str(index)] for index in range(len(names))] if isinstance(names, dict) else names
+        return [one_line(name[-1] if isinstance(name, list) else name) for name in names]
+    except (ValueError, LookupError, TypeError) as error:
+        raise MobilepackError(
+            f'{path} is not a list of labels ({error}). Write ["cat", "dog"] or {{"0": "cat", "1": "dog"}}.'
+        ) from None
+
+
+def one_line(label: str) -> str:
+    return re.sub(r"\s+", " ", label).strip()
+
+
+def class_count(spec: TensorSpec) -> int | None:
+    """How many classes an output scores, if it is shaped as scores are: last, or before height and width."""
+    if not spec.dtype.startswith("float") or not spec.shape:
+        return None
+    size = spec.shape[1] if len(spec.shape) == 4 else spec.shape[-1]
+    return size if isinstance(size, int) else None
+
+
+def check_labels(labels: list[str], signature: Signature, highest_class: int | None) -> None:
+    """`highest_class` is the largest class number in the cases, for a model that answers with numbers."""
+    counts = {count: spec.name for spec in signature.outputs[::-1] if (count := class_count(spec))}
+    if len(labels) in counts or any(count - len(labels) in (4, 5) for count in counts if _is_grid(signature)):
+        return
+    if highest_class is not None:
+        if highest_class < len(labels):
+            return
+        counts = {highest_class + 1: "class numbers"}
+    if counts:
+        count = min(counts, key=lambda count: abs(count - len(labels)))
+        raise MobilepackError(
+            f"There are {len(labels)} labels, but the output '{counts[count]}' has {count} classes. "
+            "Give one label for each class, in order."
+        )
+
+
+def _is_grid(signature: Signature) -> bool:
+    """Whether an output may be a detector's raw rows: a box, perhaps an objectness, then the classes."""
+    return any(len(spec.shape) == 3 for spec in signature.outputs)
