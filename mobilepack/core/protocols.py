@@ -18,6 +18,8 @@ class Pin:
     """As pip takes them, NumPy included."""
     python: tuple[str, ...] = ()
     """The Python versions that have wheels for them; empty if any will do."""
+    bare: tuple[str, ...] = ()
+    """Those of `requirements` whose own dependencies the runner never imports, and which are left out."""
 
 
 @dataclass(frozen=True)

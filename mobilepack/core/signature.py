@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from mobilepack.core.errors import MobilepackError
+from mobilepack.core.errors import MobilepackError, RuntimeFailed
 from mobilepack.core.tree import Tree
 from mobilepack.core.value import Value
 
@@ -32,7 +32,11 @@ class TensorSpec(Value):
     stored_dtype: str | None = None
     """The type in the model file, where the format had to change it."""
     count: str | None = None
-    """For an output padded along its first axis, the output that holds the number of valid rows."""
+    """For an output padded along `count_axis`, the output that holds the number of valid rows.
+
+    A negative count means that the input needs more room than the fixed graph has.
+    """
+    count_axis: int = 0
     role: Literal["tensor", "pixels"] = "tensor"
     """Pixels are 8-bit RGB, shaped 1 x height x width x 3."""
 
@@ -84,7 +88,7 @@ class Signature(Value):
             # Anything unexpected is passed on as it is, for the comparer to report.
             if spec := specs.get(name):
                 if spec.count and spec.count in outputs:
-                    array = array[: int(outputs[spec.count].reshape(-1)[0])]
+                    array = _valid_rows(array, spec, int(outputs[spec.count].reshape(-1)[0]))
                 if array.dtype == spec.stored_dtype:
                     array = array.astype(spec.dtype)
                 if spec.shape == () and array.shape == (1,):  # some runtimes have no scalars
@@ -113,6 +117,15 @@ class Signature(Value):
                     f"Axis '{axis}' has size {size} in input '{spec.name}' but {sizes[axis]} in an earlier "
                     "input. Give them the same size."
                 )
+
+
+def _valid_rows(array: Array, spec: TensorSpec, count: int) -> Array:
+    if count < 0:
+        raise RuntimeFailed(
+            f"This input needs more room for '{spec.name}' than the model's fixed shapes have. "
+            "Use a format with varying shapes, such as onnx."
+        )
+    return array[(slice(None),) * spec.count_axis + (slice(count),)]
 
 
 def cast(array: Array, dtype: str, name: str) -> Array:

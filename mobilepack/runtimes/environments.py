@@ -25,7 +25,9 @@ def python_for(pin: Pin) -> Path:
     if all(map(_installed, pin.requirements)):
         return Path(sys.executable)
     version = _THIS_PYTHON if not pin.python or _THIS_PYTHON in pin.python else pin.python[-1]
-    digest = hashlib.sha256(repr((pin.requirements, version, platform.machine())).encode()).hexdigest()
+    digest = hashlib.sha256(
+        repr((pin.requirements, pin.bare, version, platform.machine())).encode()
+    ).hexdigest()
     name = re.sub(r"[^\w.]+", "-", pin.requirements[0])
     folder = cached_folder("environments", f"{name}-{digest[:12]}", lambda path: _create(path, pin, version))
     return folder / "venv" / "bin" / "python"
@@ -36,6 +38,14 @@ def uv_command(*arguments: str | Path) -> list[str]:
     from uv import find_uv_bin
 
     return [find_uv_bin(), "--directory", str(Path.home()), "--color", "never", *map(str, arguments)]
+
+
+def install_pin(pin: Pin, *target: str | Path) -> None:
+    """Install a pin's wheels. `target` is uv's options that say where, and for which platform."""
+    whole = [requirement for requirement in pin.requirements if requirement not in pin.bare]
+    for requirements, options in ((whole, ()), (pin.bare, ("--no-deps",))):
+        if requirements:
+            install(pin.requirements[0], *target, "--only-binary", ":all:", *options, *requirements)
 
 
 def install(what: str, *arguments: str | Path) -> None:
@@ -77,4 +87,4 @@ def _create(folder: Path, pin: Pin, version: str) -> None:
         uv_command("venv", "--no-project", "--python", python, venv),
         failure=f"{what} needs Python {version}, which could not be found or fetched. Install it.",
     )
-    install(what, "--python", venv / "bin" / "python", "--only-binary", ":all:", *pin.requirements)
+    install_pin(pin, "--python", venv / "bin" / "python")

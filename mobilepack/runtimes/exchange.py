@@ -10,8 +10,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import ConfigDict, Field, ValidationError
 
-from mobilepack.core.errors import MobilepackError, NotRun
+from mobilepack.core.errors import MobilepackError, NotRun, RuntimeFailed
 from mobilepack.core.files import sha256
+from mobilepack.core.process import tail
 from mobilepack.core.results import Timings
 from mobilepack.core.signature import Array, Tensors
 from mobilepack.core.value import Value
@@ -128,6 +129,13 @@ def read_result(folder: Path, job: Job | None = None) -> Result:
     if job and result.id != job.id:
         raise NotRun("The result is stale: it answers an earlier job, so the harness did not run. Try again.")
     return result
+
+
+def runtime_error(message: str) -> MobilepackError:
+    """What a harness's `error` means. A runner that cannot judge the model says NotImplementedError."""
+    if message.startswith("NotImplementedError: "):
+        return NotRun(message.partition(": ")[2])
+    return RuntimeFailed(f"The runtime refused the model or its input:\n{tail(message)}")
 
 
 def read_outputs(folder: Path, result: Result) -> dict[str, Tensors]:

@@ -16,6 +16,7 @@ import numpy as np
 from mobilepack.core.errors import RuntimeFailed
 from mobilepack.core.process import ending, tail
 from mobilepack.core.signature import Tensors
+from mobilepack.runtimes.exchange import runtime_error
 
 WORKER = Path(__file__).with_name("worker.py")
 
@@ -93,7 +94,7 @@ class Session:
             last = tail(self._log.read().decode(errors="replace"))
             raise RuntimeFailed(f"The runtime crashed ({how}).\n{last}") from None
         if status != "ok":
-            raise RuntimeFailed(f"The runtime refused the model or its input:\n{tail(payload)}")
+            raise runtime_error(payload)
         return payload
 
 

@@ -30,6 +30,8 @@ from typing import Any
 
 import numpy as np
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # recent ONNX Runtime releases report to their vendor by default
+
 Call = Callable[[dict[str, Any]], list[Any]]
 
 

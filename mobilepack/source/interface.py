@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -46,6 +47,8 @@ class Interface:
     samples: Samples = field(default_factory=Samples)
     image: ImageRecipe | None = None
     text: TextRecipe | None = None
+    photos: dict[str, Path] = field(default_factory=dict)
+    """The file of each sample that is a photo."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,8 @@ class Parameters:
         return {**{name: bound[name] for name in self.names if name in bound}, **bound}, len(args)
 
 
-def from_calls(model: torch.nn.Module, calls: Sequence[Call], names: Sequence[str] = ()) -> Interface:
+def from_calls(parameters: Parameters, calls: Sequence[Call], names: Sequence[str] = ()) -> Interface:
     """For samples that are Python values."""
-    parameters = Parameters.of(model)
     first, positional = parameters.bind(*calls[0])
     tree = _describe(first)
     names = names or [f"sample {index}" for index in range(len(calls))]

@@ -1,5 +1,6 @@
 """From a model and its samples to a Subject: the signature, and cases with the eager model's answers."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from mobilepack.parity.error import relative_error
 from mobilepack.source import variants
 from mobilepack.source.declared import Dynamic
 from mobilepack.source.flat import Flat
-from mobilepack.source.interface import Interface, from_calls
+from mobilepack.source.interface import Interface, Parameters, from_calls
 
 MAX_REAL_CASES = 8
 
@@ -49,17 +50,15 @@ class Reference:
 def from_module(
     module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None
 ) -> Subject:
-    return prepare(module, from_calls(module, [(args, kwargs or {})]))
+    return prepare(module, from_calls(Parameters.of(module), [(args, kwargs or {})]))
 
 
 def prepare(model: torch.nn.Module, interface: Interface, tolerance: float = DEFAULT_TOLERANCE) -> Subject:
     for module in model.modules():
         if isinstance(getattr(module, "training", None), bool):  # a frozen ScriptModule has no mode
             module.training = False
-    try:
+    with contextlib.suppress(NotImplementedError):  # an exported program keeps the mode that it was saved in
         model.eval()
-    except NotImplementedError:  # an exported program keeps the mode that it was saved in
-        pass
     flat = Flat(model, interface.tree, interface.positional, interface.image)
     vocabularies = [
         module.num_embeddings for module in model.modules() if isinstance(module, torch.nn.Embedding)
