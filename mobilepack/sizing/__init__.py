@@ -1,0 +1,1 @@
+"""Weighing apps, libraries and bundles. Imports no framework."""

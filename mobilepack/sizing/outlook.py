@@ -1,0 +1,56 @@
+"""What a bundle adds to an app's download, before and after each thing that mobilepack can do about it."""
+
+from mobilepack.core.record import Record
+from mobilepack.core.value import Value
+from mobilepack.formats import facts
+
+
+class Stage(Value):
+    label: str
+    model_bytes: int
+    """Always measured."""
+    runtime_bytes: int | None
+    """None where the size of the runtime is not known."""
+    runtime_measured: bool = False
+    current: bool = False
+    basis: str = ""
+    """Where the runtime's figure comes from."""
+
+    @property
+    def download_bytes(self) -> int:
+        return self.model_bytes + (self.runtime_bytes or 0)
+
+
+def outlook(record: Record, operators: int, built_runtime_bytes: int | None = None) -> list[Stage]:
+    footprint = facts.footprint(record.format)
+    stock = footprint.download_bytes if footprint else None
+    basis = footprint.basis if footprint else f"The size of {record.runtime} is not known here."
+    beside = ", stock runtime" if stock else ""
+    stages = []
+    if record.optimization:
+        # The float model is among the candidates, and none is larger.
+        floating = max((trade.download_bytes for trade in record.optimization.trade_offs), default=0)
+        if floating > record.download_bytes:
+            stages.append(
+                Stage(label=f"Float model{beside}", model_bytes=floating, runtime_bytes=stock, basis=basis)
+            )
+    now = Stage(
+        label=f"This bundle{beside}",
+        model_bytes=record.download_bytes,
+        runtime_bytes=stock,
+        current=True,
+        basis=basis,
+    )
+    stages.append(now)
+    after = {"label": "This bundle, reduced runtime", "current": False}
+    if built_runtime_bytes is not None:
+        after |= {"runtime_bytes": built_runtime_bytes, "runtime_measured": True, "basis": ""}
+        stages.append(now.model_copy(update=after))
+    elif footprint and footprint.reduction:
+        share = footprint.reduction.share(operators)
+        after |= {
+            "runtime_bytes": round(footprint.download_bytes * share),
+            "basis": footprint.reduction.basis,
+        }
+        stages.append(now.model_copy(update=after))
+    return stages
