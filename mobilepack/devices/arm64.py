@@ -94,7 +94,8 @@ def _runnable(job: Path) -> Job:
     format = formats.get(spec.format)
     if "linux" not in format.native_hosts:
         raise NotRun(
-            f"{format.runtime} has no runtime for Arm Linux, so --device arm64 cannot run it. Use a phone or a simulator."
+            f"{format.runtime} has no runtime for Arm Linux, so --device arm64 cannot run it. "
+            "Use a phone or a simulator."
         )
     return spec
 
