@@ -42,7 +42,7 @@ def _pin(version: str) -> Pin:
         return Pin((torch, numpy), python)
     # The releases that were published for phones get only what `import torch` needs.
     more = ("sympy==1.12", "mpmath==1.3.0", *_CUDA_12) if numbers == (2, 1, 0) else ()
-    return Pin((torch, numpy, "typing-extensions==4.12.2", *more), python, alone=True, finish=add_stubs)
+    return Pin((torch, numpy, "typing-extensions==4.12.2", *more), python, bare=(torch,), finish=add_stubs)
 
 
 FORMAT = Format(
