@@ -1,0 +1,3 @@
+import Foundation
+
+exit(launch(Array(CommandLine.arguments.dropFirst()), base: URL(fileURLWithPath: FileManager.default.currentDirectoryPath)))
