@@ -5,7 +5,6 @@ are harmless (a stride, a fast path), and some are a branch in the model. Runnin
 tells the two apart.
 """
 
-import itertools
 import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,8 +20,7 @@ from mobilepack.core.signature import Axis, Signature
 from mobilepack.source import variants
 from mobilepack.source.subject import Reference
 
-_SIZES_TRIED = 4096  # of each axis, on paper
-_WITNESSES = 12  # run for real
+_SIZES_TRIED = 4096  # of each axis
 
 
 def dynamic_shapes(signature: Signature, example: Sequence[torch.Tensor], proven: bool) -> Any:
@@ -60,11 +58,10 @@ def check_assumptions(program: ExportedProgram, subject: Subject, environment: A
 
     usual = variants.sizes_of(signature.inputs, subject.cases[0].inputs)
     witnesses: dict[tuple[tuple[str, int], ...], lines.Line | None] = {}
-    # The model's own branches come first.
-    for guard in sorted(environment.guards, key=lambda guard: _line(guard.sloc) is None):
+    for guard in environment.guards:
         for sizes in _failing_sizes(guard.expr, axis_of, signature.axes, usual):
             witnesses.setdefault(tuple(sizes.items()), _line(guard.sloc))
-    for changed, line in itertools.islice(witnesses.items(), _WITNESSES):
+    for changed, line in witnesses.items():
         case = _case_at(subject, usual | dict(changed))
         if case and mismatch(runner(program), signature, [case], subject.tolerance):
             raise lines.Varies(

@@ -28,7 +28,7 @@ def capture(subject: Subject, flat: torch.nn.Module) -> Captured:
         except Exception as error:
             if not _is_about_python(error):
                 raise
-            with _explained(), lenient(flat, skipped):
+            with _explained(), lenient(flat, example, skipped):
                 program, environment = _export_assuming(flat, signature, example)
             plain = False
     if not plain and signature.axes:
@@ -53,7 +53,8 @@ def _export(
     module: torch.nn.Module, signature: Signature, example: tuple[torch.Tensor, ...], proven: bool = True
 ) -> ExportedProgram:
     with torch.no_grad(), ExitStack() as stack:
-        if signature.axes and any(isinstance(child, torch.nn.RNNBase) for child in module.modules()):
+        stack.enter_context(lines.recorded_by_export())
+        if signature.axes:
             stack.enter_context(_recurrences_keep_length())
         shapes = axes.dynamic_shapes(signature, example, proven)
         return torch.export.export(module, example, dynamic_shapes=shapes, strict=False)

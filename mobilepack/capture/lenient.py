@@ -5,8 +5,9 @@
 
 import builtins
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -58,7 +59,9 @@ class _ChecksPass(TorchFunctionMode):
 
 
 @contextmanager
-def lenient(model: torch.nn.Module, skipped: set[lines.Line]) -> Iterator[None]:
+def lenient(
+    model: torch.nn.Module, example: Sequence[torch.Tensor], skipped: set[lines.Line]
+) -> Iterator[None]:
     """The checks that were left out are added to `skipped`."""
     checks = _ChecksPass(skipped)
     decide = torch.SymBool.__bool__
@@ -69,7 +72,7 @@ def lenient(model: torch.nn.Module, skipped: set[lines.Line]) -> Iterator[None]:
         return decide(condition) if value is None else value
 
     with ExitStack() as stack:
-        for names in _namespaces(model):
+        for names in _namespaces(model, example):
             for name, symbolic in (("len", _len), ("int", _Int), ("float", _Float)):
                 if name not in names:
                     names[name] = symbolic
@@ -79,17 +82,14 @@ def lenient(model: torch.nn.Module, skipped: set[lines.Line]) -> Iterator[None]:
         yield
 
 
-def _namespaces(model: torch.nn.Module) -> list[dict[str, Any]]:
-    """The globals of the files that hold the model's layers, and of the functions that those import."""
-    forwards = {getattr(type(module), "forward", None) for module in model.modules()}
-    own = _globals_of(forwards)
-    return own + _globals_of(value for names in own for value in names.values())
-
-
-def _globals_of(functions: Any) -> list[dict[str, Any]]:
-    found = {
-        id(function.__globals__): function.__globals__
-        for function in functions
-        if type(function) is type(_len) and lines.is_model_code(function.__code__.co_filename)
-    }
-    return list(found.values())
+def _namespaces(model: torch.nn.Module, example: Sequence[torch.Tensor]) -> list[dict[str, Any]]:
+    """The globals of all the model's own code that runs."""
+    found: dict[int, FrameType] = {}
+    previous = sys.getprofile()
+    sys.setprofile(lambda frame, *_: found.setdefault(id(frame.f_globals), frame))
+    try:
+        with torch.no_grad():
+            model(*(tensor.clone() for tensor in example))
+    finally:
+        sys.setprofile(previous)
+    return [frame.f_globals for frame in found.values() if lines.is_model_code(frame.f_code.co_filename)]

@@ -6,10 +6,12 @@ import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -39,6 +41,7 @@ def at(line: Line | None) -> str:
     return f", at {line}" if line else ""
 
 
+@cache
 def is_model_code(file: str) -> bool:
     if file.startswith(_MACHINERY) or _TOOLS.search(file):
         return False
@@ -77,6 +80,31 @@ def current() -> Line | None:
         if is_model_code(frame.f_code.co_filename):
             return Line(frame.f_code.co_filename, number)
     return None
+
+
+@contextmanager
+def recorded_by_export() -> Iterator[None]:
+    """Have torch.export keep the model's very line with each node, and with each assumption about a size.
+
+    Left alone, it keeps only lines of functions called `forward`, and none for assumptions.
+    """
+    from torch._guards import SLoc
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    def frames(_: object, stack: traceback.StackSummary) -> traceback.StackSummary:
+        names = [frame.name for frame in stack]
+        inside = stack[names.index("forward") :] if "forward" in names else []
+        return traceback.StackSummary.from_list([frame for frame in inside if is_model_code(frame.filename)])
+
+    def place(_: object, framework_loc: str | None = None) -> SLoc:
+        line = current()
+        return SLoc(traceback.FrameSummary(line.file, line.number, "") if line else framework_loc, None)
+
+    with (
+        mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", frames),
+        mock.patch.object(ShapeEnv, "_get_sloc", place),
+    ):
+        yield
 
 
 def passing_value(line: Line | None) -> bool | None:

@@ -11,7 +11,8 @@ from mobilepack.core.tree import Tree
 
 
 def capture(subject: Subject, flat: Any) -> Captured:
-    model = torch.jit.script(flat.model)
+    # Wrapped anew, since a frozen module does not know its own type.
+    model = torch.jit._recursive.wrap_cpp_module(torch.jit.script(flat.model)._c)
     source = _forward_source(flat, model.forward.schema.returns[0].type)
 
     class Flat(torch.jit.ScriptModule):  # local, since `define` adds the method to the class

@@ -96,7 +96,8 @@ class Watcher(TorchFunctionMode):
     def _follow_size(self, name: str, tensor: torch.Tensor, dim: Any, result: Any) -> None:
         sizes = self._sizes_of(tensor)
         if name in ("__len__", "unbind"):
-            self._read(sizes[dim or 0])
+            # Past the first axis this unpacks coordinates, and a wrong count would raise, not pass.
+            self._read(sizes[dim] & Source.AXIS if dim else sizes[0])
         if name == "unbind":
             del sizes[dim or 0]
             for piece in result:

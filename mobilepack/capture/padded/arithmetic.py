@@ -114,7 +114,9 @@ def _moment(call: Call, x: Padded, dims: list[int]) -> torch.Tensor:
         return x.filled(dims, 0).sum(dims, keep, dtype=call.expected.dtype) / count
     deviations = Padded(x.data - x.filled(dims, 0).sum(dims, True) / count, x.rows).filled(dims, 0)
     correction = call.arguments.get("correction", call.arguments.get("unbiased"))
-    variance = (deviations * deviations).sum(dims, keep) / (count - (1 if correction is None else correction))
+    variance = (deviations * deviations).sum(dims, keep) / (
+        count - (1 if correction is None else float(correction))
+    )
     return variance.sqrt() if call.name == "std" else variance
 
 

@@ -44,7 +44,7 @@ def item(call: Call) -> Number:
     return Number(lambda: value.long() if isinstance(call.expected, torch.SymInt) else value)
 
 
-@rule("_assert_tensor_metadata _assert_async")
+@rule("_assert_tensor_metadata _assert_async _assert_scalar sym_constrain_range_for_size")
 def assertion(call: Call) -> None:
     return None
 
@@ -232,9 +232,9 @@ def write_part(call: Call) -> Padded:
     x, source, [dim] = call.subject.real(), lift(call.arguments["src"]).real(), call.dims()
     bounds = [call.arguments.get(name) for name in ("start", "end", "index")]
     is_slice = call.name == "slice_scatter"
-    if is_slice and bounds[0] in (0, None) and call.arguments["step"] == 1:
-        if bounds[1] is None or (isinstance(bounds[1], int) and bounds[1] > _END):
-            return source
+    is_open = bounds[1] is None or (isinstance(bounds[1], int) and bounds[1] > _END)
+    if is_slice and is_open and bounds[0] in (0, None) and call.arguments["step"] == 1:
+        return source
     if dim in x.rows or any(isinstance(bound, Number) for bound in bounds):
         raise Unsupported("it writes part of a varying axis")
     if not is_slice:
