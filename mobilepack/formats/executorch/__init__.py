@@ -29,7 +29,7 @@ def pin(version: str) -> Pin:
     runtime = f"executorch=={version}"
     standalone = sys.platform == "linux" and match[1] in _WITH_LIBRARIES
     torch = () if standalone else (f"torch=={_TORCH_OF[match[1]]}.*",)
-    return Pin((runtime, "numpy", *torch))
+    return Pin((runtime, "numpy", *torch), bare=(runtime,))
 
 
 FORMAT = Format(

@@ -1,0 +1,159 @@
+"""Tidying an exported program before a converter sees it, without tracing it again.
+
+Converters retrace a program several times over, at a cost that grows with its nodes and weights. Batch norms
+are most of both in a convolutional network.
+"""
+
+import copy
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, cast
+from unittest import mock
+
+import torch
+from torch.export import ExportedProgram, ExportGraphSignature
+from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.fx.passes.shape_prop import _extract_tensor_metadata
+from torch.fx.traceback import NodeSource
+
+from mobilepack.capture.program import varies
+from mobilepack.core.errors import ConversionFailed
+
+aten = torch.ops.aten
+_CONVOLUTIONS = (aten.conv1d, aten.conv2d, aten.conv3d)
+_DROPOUTS = (aten.dropout, aten.dropout_, aten.feature_dropout, aten.feature_dropout_)
+_SMALL = 1024
+"""The elements that a folded constant may always have. A larger one must not outgrow what it was made from."""
+
+
+def tidied(program: ExportedProgram) -> ExportedProgram:
+    """A copy with batch norms folded and idle dropouts gone. It shares the weights that it leaves alone."""
+    draft = Draft(program)
+    for node in list(draft.graph.nodes):
+        if _is(node, [aten.batch_norm]):
+            _fold_batch_norm(draft, node)
+        elif _is(node, _DROPOUTS) and not node.args[2] and "output" not in (user.op for user in node.users):
+            draft.replace(node, node.args[0])
+    return draft.finish()
+
+
+def constants_folded(program: ExportedProgram) -> ExportedProgram:
+    """A copy of a decomposed program, with all that depends on no input computed beforehand."""
+    draft = Draft(program)
+    for node in list(draft.graph.nodes):
+        result, inputs = node.meta.get("val"), node.all_input_nodes
+        if (
+            isinstance(node.target, torch._ops.OpOverload)
+            and node.target.namespace == "aten"
+            and torch.Tag.nondeterministic_seeded not in node.target.tags
+            and isinstance(result, torch.Tensor)
+            and all(source in draft.values for source in inputs)
+            and all(isinstance(size, int) for size in result.shape)
+            and result.numel()
+            <= max(_SMALL, sum(draft.values[n].numel() for n in inputs if len(n.users) == 1))
+            and "output" not in (user.op for user in node.users)
+        ):
+            args, kwargs = cast(Any, map_arg((node.args, node.kwargs), draft.values.__getitem__))
+            draft.replace(node, draft.constant(node.name, node.target(*args, **kwargs)))
+    return draft.finish()
+
+
+def require_fixed_shapes(program: ExportedProgram, runtime: str) -> None:
+    """Fail at once, so that the build moves on to the padded capture."""
+    if varies(program):
+        raise ConversionFailed(f"{runtime} needs shapes that do not depend on the data.")
+
+
+def without_node_history() -> AbstractContextManager[object]:
+    """While converting. Each retrace copies every node's whole ancestry, which nothing reads and never changes."""
+    return mock.patch.object(NodeSource, "__deepcopy__", lambda self, _: self, create=True)
+
+
+class Draft:
+    """A program's own copy of its graph, open to edits."""
+
+    def __init__(self, program: ExportedProgram) -> None:
+        self._program = program
+        self._module: GraphModule = copy.deepcopy(program.graph_module)
+        self.graph = self._module.graph
+        for ours, theirs in zip(self.graph.nodes, program.graph.nodes, strict=True):
+            ours.name = theirs.name  # copying renames a node that is called `input`
+        inputs = self.graph.find_nodes(op="placeholder")
+        self._specs = dict(zip(inputs, program.graph_signature.input_specs, strict=True))
+        self._first_input = next(n for n, spec in self._specs.items() if spec.kind == InputKind.USER_INPUT)
+        self._state: dict[str, Any] = {**program.state_dict, **program.constants}
+        mutated = program.graph_signature.buffers_to_mutate.values()
+        self.values: dict[Node, torch.Tensor] = {
+            node: self._state[spec.target].detach()
+            for node, spec in self._specs.items()
+            if isinstance(self._state.get(spec.target or ""), torch.Tensor) and spec.target not in mutated
+        }
+        """The weight behind each node that holds one."""
+
+    def constant(self, name: str, value: torch.Tensor) -> Node:
+        value = value.contiguous()
+        with self.graph.inserting_before(self._first_input):
+            node = self.graph.placeholder(f"c_{name}")
+        node.target = node.name
+        node.meta["val"] = self._first_input.meta["val"].fake_mode.from_tensor(value, static_shapes=True)
+        node.meta["tensor_meta"] = _extract_tensor_metadata(node.meta["val"])
+        self._specs[node] = InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), node.name)
+        self._state[node.name] = self.values[node] = value
+        return node
+
+    def replace(self, node: Node, other: Node) -> None:
+        sources = node.all_input_nodes
+        node.replace_all_uses_with(other)
+        self.graph.erase_node(node)
+        for source in sources:
+            if source in self.values and not source.users:
+                del self.values[source]
+
+    def finish(self) -> ExportedProgram:
+        old = self._program
+        for node, spec in self._specs.items():
+            if spec.kind != InputKind.USER_INPUT and not node.users:
+                self.graph.erase_node(node)
+        self._module.recompile()
+        inputs = [self._specs[node] for node in self.graph.find_nodes(op="placeholder")]
+        results = self.graph.output_node().args[0]
+        outputs = copy.deepcopy(old.graph_signature.output_specs)
+        for output, result in zip(outputs, cast(Sequence[object], results), strict=True):
+            if isinstance(result, Node):
+                output.arg.name = result.name
+        used = {spec.target: self._state[spec.target] for spec in inputs if spec.target}
+        return ExportedProgram(
+            root=self._module,
+            graph=self.graph,
+            graph_signature=ExportGraphSignature(copy.deepcopy(inputs), outputs),
+            state_dict={name: value for name, value in used.items() if name in old.state_dict},
+            constants={name: value for name, value in used.items() if name not in old.state_dict},
+            range_constraints=dict(old.range_constraints),
+            module_call_graph=copy.deepcopy(old.module_call_graph),
+            example_inputs=old.example_inputs,
+            verifiers=old.verifiers,
+        )
+
+
+def _is(node: Node, operators: Sequence[object]) -> bool:
+    return getattr(node.target, "overloadpacket", None) in operators
+
+
+def _fold_batch_norm(draft: Draft, norm: Any) -> None:
+    source, training, epsilon = norm.args[0], norm.args[5], norm.args[7]
+    if training or not _is(source, _CONVOLUTIONS) or len(source.users) > 1 or source.kwargs:
+        return
+    operands = [*(*source.args, None)[1:3], *norm.args[1:5]]
+    if any(operand is not None and operand not in draft.values for operand in operands):
+        return
+    weight, bias, gain, shift, mean, variance = cast(Any, map(draft.values.get, operands))
+    if weight.dim() != source.meta["val"].dim():  # with no batch axis, the norm is not over the channels
+        return
+    factor = torch.rsqrt(variance + epsilon) * (1 if gain is None else gain)
+    weight = weight * factor.reshape(-1, *[1] * (weight.dim() - 1))
+    bias = ((0 if bias is None else bias) - mean) * factor + (0 if shift is None else shift)
+    folded = draft.constant(f"{source.name}_weight", weight), draft.constant(f"{source.name}_bias", bias)
+    source.args = (source.args[0], *folded, *source.args[3:])
+    draft.replace(norm, source)
