@@ -84,6 +84,10 @@ class _Window(Blob):
     def _read(self, offset: int, length: int) -> bytes:
         return self._whole._read(self._start + offset, length)
 
+    def window(self, offset: int, size: int) -> Blob:
+        self.require(offset, size)
+        return _Window(self._whole, self._start + offset, size)
+
 
 class Inflated(Blob):
     """A deflate stream. The inflater's state is kept at each block's start, so going back costs one block."""

@@ -1,12 +1,13 @@
 """A native library or executable, whatever its container."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from mobilepack.binary.blob import Blob
 
-_OVERLAP = 256  # longer than any text that is looked for
+MOST_TEXT = 24 << 20
+"""How much of a table of names or constants is searched. Runtimes have a few megabytes; more is data."""
 
 
 @dataclass(frozen=True)
@@ -23,32 +24,29 @@ class Library:
     abi: str
     size: int
     sections: list[Section] = field(default_factory=list)
-    symbols: list[Blob] = field(default_factory=list)
-    """The tables that name what it exports and imports."""
-    constants: list[Blob] = field(default_factory=list)
+    names: bytes = b""
+    """The string table of the symbols that it exports and imports."""
+    exported: bytes = b""
+    """The names that it defines for others, each after a zero byte."""
+    constants: bytes = b""
     """The sections that hold its string literals."""
     page_alignment: int | None = None
-    """The smallest alignment of a loaded segment. ELF only."""
+    """The smallest alignment of a loaded segment, for an ELF shared library."""
     android: bool = False
-    executable: bool = False
     text_bytes: int = 0
     """The size of `__TEXT`, which the App Store limits."""
 
-    def names(self, text: bytes) -> bool:
-        return any(text in chunk for chunk in _overlapping(self.symbols))
+    def export_names_at(self, offsets: Iterable[int]) -> None:
+        self.exported = b"".join(b"\0" + self.names[at : self.names.find(b"\0", at)] for at in offsets)
 
-    def holds(self, text: bytes) -> bool:
-        return any(text in chunk for chunk in _overlapping(self.constants))
+    def add_constants(self, section: Blob) -> None:
+        self.constants += section.head(MOST_TEXT - len(self.constants))
 
-    def matches(self, pattern: bytes, tables: list[Blob]) -> Iterator[str]:
-        """The first group of each match."""
-        for chunk in _overlapping(tables):
-            yield from (match[1].decode() for match in re.finditer(pattern, chunk))
+    def exports(self, *prefixes: bytes) -> bool:
+        return any(b"\0" + prefix in self.exported for prefix in prefixes)
 
-
-def _overlapping(tables: list[Blob]) -> Iterator[bytes]:
-    for table in tables:
-        carried = b""
-        for chunk in table.chunks():
-            yield carried + chunk
-            carried = chunk[-_OVERLAP:]
+    def sole_constant(self, pattern: bytes) -> str | None:
+        """The string literal that matches, if just one does. Runtimes keep their version so."""
+        matches = re.finditer(pattern + b"\0", self.constants)
+        whole = {match[0] for match in matches if self.constants[match.start() - 1] == 0}
+        return whole.pop()[:-1].decode() if len(whole) == 1 else None

@@ -5,18 +5,22 @@ A format's own `facts.py` defines any of these:
     read_model(blob) -> ModelFacts | None     None if the file is not its own; raises Damaged if it is, and broken
     read_library(library) -> ModelFacts | None     the same, for a model that is compiled into a native library
     read_runtime(library) -> RuntimeFacts | None
-    needs(model) -> list[Need] | None     what its runtime must have to load any model; None if it never can
+    also_loads(model) -> list[Need] | None     what its runtime needs for another format's file; None if it never can
+    comparable(version) -> bool     whether a release's number is on the scale that its needs count in
+    COUNTED_AS: str     the product whose releases that scale counts, if it is not the runtime
     FOOTPRINT: Footprint
 """
 
 import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from packaging.version import InvalidVersion, Version
+from pydantic import Field
 
 from mobilepack import formats
 from mobilepack.binary.blob import Blob, Damaged
@@ -34,6 +38,31 @@ class Layer(Value):
     bytes: int
 
 
+class Need(Value):
+    what: str
+    """Such as "opset 21"."""
+    version: str | None
+    """The first release of the runtime that has it; None if no release that mobilepack knows does."""
+    beyond: str | None = None
+    """With no `version`: the newest release that is known to lack it."""
+    certain: bool = True
+    """False where an older release is unsupported, but may load the file all the same."""
+
+    def unmet_by(self, version: str) -> bool:
+        if self.version:
+            return release(version) < release(self.version)
+        return self.beyond is None or release(version)[:2] <= release(self.beyond)[:2]
+
+    def __str__(self) -> str:
+        if self.version:
+            return f"{self.what} needs {self.version} or later"
+        return (
+            f"{self.what} needs a release after {self.beyond}"
+            if self.beyond
+            else f"{self.what} is in no release"
+        )
+
+
 class ModelFacts(Value):
     format: str | None
     """The format whose runtime loads the file, if there is one."""
@@ -41,6 +70,8 @@ class ModelFacts(Value):
     writer: str | None = None
     versions: dict[str, str] = {}
     """The version numbers that the file states, by what they count."""
+    needs: tuple[Need, ...] = ()
+    """What it asks of its format's runtime."""
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     operators: dict[str, int] = {}
@@ -69,33 +100,12 @@ class ModelFacts(Value):
 class RuntimeFacts(Value):
     format: str
     version: str | None = None
-    binding: bool = False
-    """Whether the library only connects a language to the runtime."""
+    role: Literal["runtime", "binding", "linked in"] = "runtime"
+    """A binding only connects a language to the runtime. One that is linked in cannot be weighed apart."""
+    operators: Annotated[frozenset[str], Field(exclude=True)] = frozenset()
+    """The operators that it holds, without their overloads, where the library's text shows them."""
     refuses: dict[str, str] = {}
     """The kinds of model that this build cannot load, each with the next step."""
-
-
-class Need(Value):
-    what: str
-    """Such as "opset 21"."""
-    version: str | None
-    """The first release of the runtime that has it; None if no release that mobilepack knows does."""
-    beyond: str | None = None
-    """With no `version`: the newest release that is known to lack it."""
-
-    def unmet_by(self, version: str) -> bool:
-        if self.version:
-            return release(version) < release(self.version)
-        return self.beyond is None or release(version)[:2] <= release(self.beyond)[:2]
-
-    def __str__(self) -> str:
-        if self.version:
-            return f"{self.what} needs {self.version} or later"
-        return (
-            f"{self.what} needs a release after {self.beyond}"
-            if self.beyond
-            else f"{self.what} is in no release"
-        )
 
 
 @dataclass(frozen=True)
@@ -119,6 +129,8 @@ class Footprint:
     installed_bytes: int
     basis: str
     reduction: Reduction | None = None
+    part_of: str | None = None
+    """The operating system that holds the runtime, and whose version is the runtime's."""
 
 
 def release(version: str) -> tuple[int, ...]:
@@ -149,12 +161,27 @@ def _provided(attribute: str) -> dict[str, Any]:
     }
 
 
-def _first(attribute: str, source: Blob | Library) -> ModelFacts | None:
+@contextmanager
+def reading() -> Iterator[None]:
+    """A reader indexes into what the file says. Where that fails, the file is at fault."""
     try:
-        found: Iterator[ModelFacts | None] = (read(source) for read in _provided(attribute).values())
-        return next(filter(None, found), None)
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, struct.error):
+        yield
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        StopIteration,
+        struct.error,
+    ):
         raise Damaged("its parts do not fit together") from None
+
+
+def _first(attribute: str, source: Blob | Library) -> ModelFacts | None:
+    with reading():
+        return next(filter(None, (read(source) for read in _provided(attribute).values())), None)
 
 
 def read_model(blob: Blob) -> ModelFacts | None:
@@ -171,7 +198,31 @@ def read_runtimes(library: Library) -> list[RuntimeFacts]:
 
 def needs(model: ModelFacts) -> dict[str, list[Need]]:
     """By each format whose runtime loads this kind of file."""
-    return {name: found for name, ask in _provided("needs").items() if (found := ask(model)) is not None}
+    own = {model.format: list(model.needs)} if model.format else {}
+    asked = {name: ask(model) for name, ask in _provided("also_loads").items()}
+    return own | {name: found for name, found in asked.items() if found is not None}
+
+
+def too_new(format: str, needs: Iterable[Need], version: str) -> tuple[str, bool] | None:
+    """Why that release does not load a model with these needs, and whether that is certain."""
+    if not (unmet := [need for need in needs if need.unmet_by(version)]):
+        return None
+    certain = [need for need in unmet if need.certain]
+    return (
+        f"The model {'is' if certain else 'may be'} too new for {release_name(format, version)}: "
+        f"{'; '.join(map(str, (certain or unmet)[:8]))}. Use a newer runtime, or build the model with "
+        f"--runtime-version {version}."
+    ), bool(certain)
+
+
+def release_name(format: str, version: str | None) -> str:
+    runtime = formats.get(format).runtime
+    return f"{_provided('COUNTED_AS').get(format, runtime)} {version}" if version else runtime
+
+
+def comparable(format: str, version: str) -> bool:
+    ask = _provided("comparable").get(format)
+    return ask is None or bool(ask(version))
 
 
 def footprint(format: str) -> Footprint | None:

@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from mobilepack.binary.blob import Damaged
 from mobilepack.bundle.folder import REPORT_FILE
+from mobilepack.core.errors import MobilepackError
 from mobilepack.core.record import Record
 from mobilepack.core.results import Check, Comparison, Status
 from mobilepack.report import charts, treemap
@@ -37,7 +37,7 @@ def write(record: Record, folder: Path, photos: bool = False) -> None:
     """People share reports, so the samples' pictures are embedded only when `photos` asks for them."""
     try:
         model = read_model_at(folder / record.model_file)
-    except (OSError, Damaged):  # the report of a failed build must still appear
+    except (OSError, MobilepackError):  # the report of a failed build must still appear
         model = None
     pictures = {case.name: folder / case.photo for case in record.cases if photos and case.photo}
     status, headline = _verdict(record.checks)
@@ -89,11 +89,13 @@ def _worst(comparison: Comparison, pictures: dict[str, Path]) -> list[_Sample]:
 
 
 def _thumbnail(photo: Path | None) -> str | None:
+    """Encoded anew, so that it carries none of the photo's metadata."""
     if photo is None or not photo.is_file():
         return None
-    from PIL import Image
+    from mobilepack.source.photos import decode
 
-    with Image.open(photo) as image:
-        image.thumbnail(_THUMBNAIL)
-        image.convert("RGB").save(encoded := io.BytesIO(), "JPEG", quality=80)
+    image = decode(photo)
+    image.thumbnail(_THUMBNAIL)
+    image.info.clear()
+    image.save(encoded := io.BytesIO(), "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -22,6 +22,10 @@ class Stage(Value):
 
 
 def outlook(record: Record, operators: int, built_runtime_bytes: int | None = None) -> list[Stage]:
+    """Without `built_runtime_bytes`, it is that of the reduced runtime on which the bundle last passed."""
+    for check in record.checks if built_runtime_bytes is None else ():
+        if check.status == "passed" and "runtime_download_bytes" in check.facts:
+            built_runtime_bytes = int(check.facts["runtime_download_bytes"])
     footprint = facts.footprint(record.format)
     stock = footprint.download_bytes if footprint else None
     basis = footprint.basis if footprint else f"The size of {record.runtime} is not known here."

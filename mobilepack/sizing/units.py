@@ -1,4 +1,4 @@
-"""Sizes as people write them. Stores count in powers of ten, so a megabyte is 1,000,000 bytes."""
+"""Sizes and names as people read them. Stores count in powers of ten, so a megabyte is 1,000,000 bytes."""
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
@@ -20,3 +20,8 @@ def parse_size(text: str | int) -> int:
         raise MobilepackError(
             f"'{text}' is not a size. Write it as 20MB, 1.5GiB or a number of bytes."
         ) from None
+
+
+def printable(text: str) -> str:
+    """A name from a file, with the characters that a terminal would act on, or hide, spelled out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
