@@ -43,7 +43,7 @@ def convert(captured: Captured, signature: Signature, inputs: list[Any], target:
     pipeline = ct.PassPipeline()
     pipeline.remove_passes(skip)
     return ct.convert(
-        script,
+        torch.jit.freeze(script, optimize_numerics=False),  # which inlines the inner module's calls
         source="pytorch",
         convert_to="milinternal",
         inputs=inputs,

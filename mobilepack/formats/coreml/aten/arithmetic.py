@@ -17,6 +17,7 @@ from mobilepack.formats.coreml.aten.values import (
     numeric,
     reshape,
     rule,
+    select,
 )
 from mobilepack.formats.coreml.tools import mb
 
@@ -159,7 +160,7 @@ def _pow(out: Any, x: Any, y: Any) -> Var:
 
 @rule(aten.where.self, torch.sym_ite)
 def _where(out: Any, test: Var, yes: Any, no: Any) -> Var:
-    return mb.select(cond=cast(test, "bool"), a=cast(yes, kind(out)), b=cast(no, kind(out)))
+    return select(cast(test, "bool"), cast(yes, kind(out)), cast(no, kind(out)))
 
 
 @rule(aten.clamp, aten.hardtanh)

@@ -9,6 +9,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from mobilepack.capture.program import varies
 from mobilepack.core.errors import ConversionFailed, summarize
 from mobilepack.core.signature import Signature, TensorSpec
 from mobilepack.formats.coreml.aten import arithmetic, indexing, layers, quantized, shapes  # noqa: F401  (rules)
@@ -22,6 +23,10 @@ _QUANTIZED = "quantized_decomposed"
 def translate(
     program: torch.export.ExportedProgram, signature: Signature, inputs: list[Any], target: Any
 ) -> Any:
+    if varies(program):  # such a tensor can be empty, and Core ML has no empty tensors
+        raise ConversionFailed(
+            "Core ML needs sizes that follow from the inputs' sizes, not from their values."
+        )
     program = program.run_decompositions(decompositions())
     if changed := list(program.graph_signature.buffers_to_mutate.values()):
         raise ConversionFailed(f"forward changes '{changed[0]}'. Pass such state in and out as tensors.")

@@ -113,3 +113,18 @@ def fill(shape: Sequence[int | Var], value: Any, to: str) -> Var:
     if isinstance(value, mil.Var) or not shape:
         return broadcast(cast(value, to), shape)
     return mb.fill(shape=vector(shape), value=cast(value, to))
+
+
+def select(test: Var, yes: Var, no: Var) -> Var:
+    """MIL takes the result's shape from the two choices alone, so one of them must cover the test's."""
+
+    def is_one(x: Var, axis: int) -> bool:
+        return x.rank < -axis or x.shape[axis] == 1
+
+    rank = max(test.rank, yes.rank)
+    shape = [
+        size(test, axis) if is_one(yes, axis) and is_one(no, axis) and not is_one(test, axis) else -1
+        for axis in range(-rank, 0)
+    ]
+    covered = test.rank <= max(yes.rank, no.rank) and all(is_static(n) and n == -1 for n in shape)
+    return mb.select(cond=test, a=yes if covered else broadcast(yes, shape), b=no)
