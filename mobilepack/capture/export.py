@@ -9,8 +9,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from mobilepack.capture import axes, lines, rewrites
-from mobilepack.capture.lenient import lenient
+from mobilepack.capture import axes, lines, rewrites, shortcuts
+from mobilepack.capture.lenient import Assumed, lenient
 from mobilepack.capture.program import runner
 from mobilepack.capture.proof import prove, tensors
 from mobilepack.core.model import Captured, Subject
@@ -21,19 +21,21 @@ aten = torch.ops.aten
 
 def capture(subject: Subject, flat: torch.nn.Module) -> Captured:
     signature, example = subject.signature, tensors(subject.cases[0].inputs)
-    skipped: set[lines.Line] = set()
+    assumed = Assumed()
     with rewrites.applied(flat) as notes:
         try:
             program, plain = _export(flat, signature, example), True
         except Exception as error:
             if not _is_about_python(error):
                 raise
-            with _explained(), lenient(flat, example, skipped):
+            with _explained(), lenient(flat, example, assumed):
                 program, environment = _export_assuming(flat, signature, example)
             plain = False
     if not plain and signature.axes:
         axes.check_assumptions(program, subject, environment)
     _drop_unused(program)
+    if assumed.shortcuts:
+        shortcuts.check(runner(program), subject, sorted(assumed.shortcuts))
 
     cases = subject.cases
     if plain and not notes:
@@ -41,8 +43,8 @@ def capture(subject: Subject, flat: torch.nn.Module) -> Captured:
         # a size of 1, and code that knows that it is being exported.
         cases = [min(cases[1:] or cases, key=lambda case: sum(array.size for array in case.inputs.values()))]
     prove(runner(program), signature, cases, subject.tolerance)
-    if skipped:
-        places = ", ".join(sorted(f"{line.file.rpartition('/')[2]}:{line.number}" for line in skipped))
+    if assumed.checks:
+        places = ", ".join(sorted(f"{line.file.rpartition('/')[2]}:{line.number}" for line in assumed.checks))
         notes.append(f"The model's own checks of its input are left out ({places}).")
     return Captured(
         "export", signature, tensors(subject.cases[0].inputs), program=program, notes=tuple(notes)
@@ -89,10 +91,7 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except GuardOnDataDependentSymNode as error:
-        raise lines.Varies(
-            f"What the model does next depends on its input's values{lines.at(lines.of_error(error))}\n"
-            "Use torch.where or a mask in place of the branch or loop, or make the model scriptable."
-        ) from error
+        raise lines.depends_on_values(lines.of_error(error)) from error
 
 
 def _drop_unused(program: ExportedProgram) -> None:

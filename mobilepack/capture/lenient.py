@@ -1,21 +1,24 @@
 """A second try at torch.export, for Python that it refuses but that has a faithful meaning in a graph.
 
-`len(x)`, `int(x)` and `float(x)` stay symbolic, and a test that can only raise is taken to pass.
+`len(x)`, `int(x)` and `float(x)` stay symbolic, and a weight's value can be read. A test that can only raise is
+taken to pass, and a shortcut for an empty selection is not taken.
 """
 
 import builtins
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 from unittest import mock
 
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
 
-from mobilepack.capture import lines
+from mobilepack.capture import lines, shortcuts
 
 
 class _Builtin(type):
@@ -28,7 +31,7 @@ class _Builtin(type):
 class _Int(int, metaclass=_Builtin):
     def __new__(cls, value: Any = 0, *base: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            value = value.long().item()
+            value = (value.long() if value.is_floating_point() or value.dtype == torch.bool else value).item()
         return torch.sym_int(value) if isinstance(value, torch.SymInt | torch.SymFloat) else int(value, *base)
 
 
@@ -41,35 +44,67 @@ def _len(value: Any) -> Any:
     return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else builtins.len(value)
 
 
-class _ChecksPass(TorchFunctionMode):
-    def __init__(self, skipped: set[lines.Line]) -> None:
-        self.skipped = skipped
+@dataclass
+class Assumed:
+    """The lines whose test was not left to the input."""
 
-    def passing_value(self) -> bool | None:
+    checks: set[lines.Line] = field(default_factory=set)
+    shortcuts: set[lines.Line] = field(default_factory=set)
+
+    def outcome(self, when_not_empty: bool | None) -> bool | None:
+        """For a test on the line that is running."""
         line = lines.current()
-        value = lines.passing_value(line)
-        if line and value is not None:
-            self.skipped.add(line)
-        return value
+        if line and (value := lines.passing_value(line)) is not None:
+            self.checks.add(line)
+            return value
+        if line and when_not_empty is not None and lines.body_of(line):
+            self.shortcuts.add(line)
+            return when_not_empty
+        return None
+
+
+class _Reads(TorchFunctionMode):
+    """Answers what the model asks of a tensor, which under export has no values."""
+
+    def __init__(self, model: torch.nn.Module, assumed: Assumed) -> None:
+        self.model, self.assumed, self.real = model, assumed, self._state(model)
+        self.last_any: object = None
+
+    @staticmethod
+    def _state(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+        return dict(model.named_parameters()) | dict(model.named_buffers())
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.__bool__ and (value := self.passing_value()) is not None:
-            return value
-        return func(*args, **kwargs or {})
+        if func.__name__ in ("__bool__", "__int__", "__index__", "__float__", "item", "tolist"):
+            for name, tensor in self._state(self.model).items():
+                if tensor is args[0]:  # a weight, such as a flag or a count
+                    with _disable_current_modes():
+                        return func(self.real[name])
+        if func is torch.Tensor.__bool__:
+            value = self.assumed.outcome(True if args[0] is self.last_any else None)
+            if value is not None:
+                return value
+        result = func(*args, **kwargs or {})
+        if func.__name__ == "any":
+            self.last_any = result
+        return result
 
 
 @contextmanager
-def lenient(
-    model: torch.nn.Module, example: Sequence[torch.Tensor], skipped: set[lines.Line]
-) -> Iterator[None]:
-    """The checks that were left out are added to `skipped`."""
-    checks = _ChecksPass(skipped)
+def lenient(model: torch.nn.Module, example: Sequence[torch.Tensor], assumed: Assumed) -> Iterator[None]:
     decide = torch.SymBool.__bool__
 
-    def decide_unless_check(condition: torch.SymBool) -> bool:
-        asked_by_model = lines.is_model_code(sys._getframe(1).f_code.co_filename)
-        value = checks.passing_value() if asked_by_model and free_unbacked_symbols(condition) else None
-        return decide(condition) if value is None else value
+    def decide_or_assume(condition: torch.SymBool) -> bool:
+        asker = sys._getframe(1)
+        if asker.f_code is torch.SymInt.__bool__.__code__:
+            asker = sys._getframe(2)
+        try:
+            return decide(condition)
+        except GuardOnDataDependentSymNode:
+            is_own = lines.is_model_code(asker.f_code.co_filename)
+            if not is_own or (value := assumed.outcome(shortcuts.when_not_empty(condition))) is None:
+                raise
+            return value
 
     with ExitStack() as stack:
         for names in _namespaces(model, example):
@@ -77,8 +112,8 @@ def lenient(
                 if name not in names:
                     names[name] = symbolic
                     stack.callback(names.pop, name)
-        stack.enter_context(mock.patch.object(torch.SymBool, "__bool__", decide_unless_check))
-        stack.enter_context(checks)
+        stack.enter_context(mock.patch.object(torch.SymBool, "__bool__", decide_or_assume))
+        stack.enter_context(_Reads(model, assumed))
         yield
 
 

@@ -23,7 +23,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _QUOTED_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Line:
     file: str
     number: int
@@ -35,6 +35,13 @@ class Line:
 
 class Varies(ConversionFailed):
     """The route would fix something that changes from one input to the next."""
+
+
+def depends_on_values(line: Line | None) -> Varies:
+    return Varies(
+        f"What the model does next depends on its input's values{at(line)}\n"
+        "Use torch.where or a mask in place of the branch, and torchvision.ops.nms in place of a loop over boxes."
+    )
 
 
 def at(line: Line | None) -> str:
@@ -112,14 +119,26 @@ def passing_value(line: Line | None) -> bool | None:
     return _checks(line.file).get(line.number) if line else None
 
 
+def body_of(line: Line) -> Line | None:
+    """If the line is an `if` with a single test, the first line that runs when that holds."""
+    for node in _syntax(line.file):
+        if isinstance(node, ast.If) and node.lineno == line.number < node.body[0].lineno:
+            return None if isinstance(node.test, ast.BoolOp) else Line(line.file, node.body[0].lineno)
+    return None
+
+
+@cache
+def _syntax(file: str) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
+    except SyntaxError:  # the file has changed since it was imported
+        return []
+
+
 @cache
 def _checks(file: str) -> dict[int, bool]:
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:  # the file has changed since it was imported
-        return {}
     checks: dict[int, bool] = {}
-    for node in ast.walk(tree):
+    for node in _syntax(file):
         match node:
             case ast.Assert(test=test) | ast.Call(func=ast.Attribute(attr="_assert"), args=[test, *_]):
                 values = _wanted(test, True)

@@ -11,7 +11,7 @@ from mobilepack.capture.proof import tensors
 from mobilepack.core.model import Subject
 from mobilepack.source.code import is_users
 
-_SCRIPT = '''"""Builds the part of the model that failed. part.pkl holds its code, its weights and inputs made from the samples."""
+_SCRIPT = '''"""Builds the part of the model that failed. part.pkl holds its code, weights and input."""
 
 import pickle
 import sys

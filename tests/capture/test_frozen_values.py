@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from mobilepack.capture.program import varies
 from mobilepack.capture.routes import Captures
 from mobilepack.core.errors import ConversionFailed
 from tests.capture.helpers import Function, subject_of, unseen, wrong_on
@@ -149,3 +150,42 @@ def test_a_torchscript_model_is_captured_as_it_is():
         torch.jit.freeze(torch.jit.script(torch.nn.Linear(3, 2).eval())), (torch.rand(1, 3),)
     )
     assert wrong_on(Captures(subject).get("script"), subject.cases) is None
+
+
+def skips_empty_classes(x):
+    found = []
+    for column in range(2):
+        kept = x[x[:, column] > 0.01]
+        if not len(kept):
+            continue
+        found.append(kept * column)
+    if not (x > 0.01).any():
+        return torch.zeros(0, 4)
+    return torch.cat(found) if found else x[:0]
+
+
+def test_a_shortcut_for_an_empty_selection_is_no_obstacle():
+    subject = subject_of(Function(skips_empty_classes), (torch.rand(3, 4),))
+    cases = unseen(subject, (-torch.rand(3, 4),), (torch.tensor([[1.0, -1, 0, 0]] * 3),))
+    assert wrong_on(Captures(subject).get("padded"), cases) is None
+
+
+def answers_otherwise_when_empty(x):
+    kept = x[x.abs() > 1e-9]
+    if kept.numel() == 0:  # here
+        return x.new_ones(1)
+    return kept
+
+
+def test_a_shortcut_with_another_answer_stops_at_its_line():
+    with pytest.raises(ConversionFailed) as failure:
+        Captures(subject_of(Function(answers_otherwise_when_empty), (torch.rand(3, 4),))).get("export")
+    assert marked_line(answers_otherwise_when_empty) in str(failure.value)
+
+
+def test_a_flag_among_the_weights_can_be_read():
+    holder = torch.nn.Module()
+    holder.register_buffer("repeats", torch.tensor(2))
+    model = Function(lambda x, own: x.repeat(own.repeats.item(), 1) if own.repeats else x, holder)
+    subject = subject_of(model, (torch.rand(3, 4),))
+    assert not varies(Captures(subject).get("export").program)
