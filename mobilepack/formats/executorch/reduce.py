@@ -91,9 +91,7 @@ def plan(request: Request) -> Plan:
         {"selected.yaml": yaml.safe_dump(core), "relink.cmake": RELINK},
         steps,
         _PRODUCT,
-        (
-            "A local AAR brings no dependencies: add fbjni and nativeloader to the app, as the stock one's POM lists them.",
-        ),
+        ("A local AAR brings no dependencies: add the stock one's, fbjni and nativeloader, to the app.",),
     )
 
 
