@@ -91,11 +91,11 @@ def read_record(path: Path) -> Record:
     return record
 
 
-def open_bundle(path: str | Path | Bundle) -> Bundle:
+def open_bundle(path: str | Path | Bundle, whole: bool = False) -> Bundle:
     """Check all that ships. The test cases are checked when they are read, so a bundle runs without them."""
     folder = Path(path)
     bundle = Bundle(folder, read_record(folder))
     for name in bundle.record.files:
-        if not name.startswith((f"{CASES_DIR}/", f"{EXTRAS_DIR}/", REPORT_FILE)):
+        if whole or not name.startswith((f"{CASES_DIR}/", f"{EXTRAS_DIR}/", REPORT_FILE)):
             bundle.check_file(name)
     return bundle

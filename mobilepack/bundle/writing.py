@@ -1,5 +1,6 @@
 """Writing the parts of a bundle that no format owns."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,8 @@ def write_text(folder: Path, name: str, text: str) -> None:
     (folder / name).write_text(text, encoding="utf-8", newline="\n")
 
 
-def write_cases(folder: Path, cases: Sequence[Case], photos: Mapping[str, bytes]) -> tuple[CaseInfo, ...]:
-    """`photos` holds a PNG for each case that has one, by the case's name."""
+def write_cases(folder: Path, cases: Sequence[Case], photos: Mapping[str, Path]) -> tuple[CaseInfo, ...]:
+    """`photos` holds the file of each case that has one, by the case's name."""
     write_text(folder, f"{CASES_DIR}/DO_NOT_SHIP.txt", _WARNING)
     infos = []
     for number, case in enumerate(cases):
@@ -31,13 +32,11 @@ def write_cases(folder: Path, cases: Sequence[Case], photos: Mapping[str, bytes]
         np.savez(
             folder / f"{stem}.npz", **arrays, **{f"output/{name}": a for name, a in case.outputs.items()}
         )
+        copy = None
         if photo := photos.get(case.name):
-            (folder / f"{stem}.png").write_bytes(photo)
-        infos.append(
-            CaseInfo(
-                name=case.name, file=f"{stem}.npz", origin=case.origin, photo=f"{stem}.png" if photo else None
-            )
-        )
+            copy = stem + photo.suffix.lower()
+            shutil.copyfile(photo, folder / copy)
+        infos.append(CaseInfo(name=case.name, file=f"{stem}.npz", origin=case.origin, photo=copy))
     return tuple(infos)
 
 

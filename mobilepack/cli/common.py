@@ -10,6 +10,8 @@ import typer
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from mobilepack.core.errors import MobilepackError
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 
 
@@ -61,3 +63,10 @@ def showing_progress() -> Iterator[None]:
 
         with progress.listening(show):
             yield
+
+
+def finish(error: "MobilepackError | None") -> None:
+    """End a command whose results are already printed, with the error's message and exit status."""
+    if error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(error.exit_status)

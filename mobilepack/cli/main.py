@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from mobilepack.core.errors import MobilepackError, summarize
+from mobilepack.core.errors import MobilepackError, from_os_error, summarize
 
 # Each is a module here with a function `command`, which imports what it needs only when it runs.
 COMMANDS = ("init", "build", "run", "verify", "compare", "ops", "runtime", "size", "inspect", "doctor")
@@ -50,12 +50,16 @@ def main(arguments: list[str] | None = None) -> None:
             import traceback
 
             traceback.print_exc()
-        status, message = 2, f"{summarize(error)}\nRun it again with --debug for the traceback."
-        if isinstance(error, MobilepackError):
-            status, message = error.exit_status, str(error)
-        elif isinstance(error, OSError):
-            message = f"{error}. Check the path, its permissions and the free space."
-        print(f"error: {message}", file=sys.stderr)
+        known = _as_known(error)
+        print(f"error: {known}", file=sys.stderr)
         if "--json" in words:
-            print(json.dumps({"status": "failed" if status == 1 else "error", "error": message}, indent=2))
-        sys.exit(status)
+            print(json.dumps({"status": known.status, "error": str(known)}, indent=2))
+        sys.exit(known.exit_status)
+
+
+def _as_known(error: Exception) -> MobilepackError:
+    if isinstance(error, MobilepackError):
+        return error
+    if isinstance(error, OSError):
+        return from_os_error(error)
+    return MobilepackError(f"{summarize(error)}\nRun it again with --debug for the traceback.")

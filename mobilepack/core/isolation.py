@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Generic, NoReturn, TypeVar
 
 from mobilepack.core import progress
-from mobilepack.core.errors import MobilepackError, summarize
+from mobilepack.core.errors import MobilepackError, from_os_error, summarize
 from mobilepack.core.process import ending, tail
 
 T = TypeVar("T")
@@ -136,9 +136,7 @@ def _portable(error: BaseException, log: Path) -> MobilepackError:
     if isinstance(error, MobilepackError):
         return error
     if isinstance(error, OSError):
-        return MobilepackError(
-            f"{error}. Check the path, its permissions and the free space, then try again."
-        )
+        return from_os_error(error)
     return MobilepackError(f"{summarize(error)}\nThe whole traceback is in the log: {log}")
 
 

@@ -20,3 +20,12 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.pop()
+
+
+@contextmanager
+def held(message: str) -> Iterator[None]:
+    """Show the steps of a search as one step, which still counts as progress."""
+    outer = _listeners[-1] if _listeners else lambda *_: None
+    outer(message, None)
+    with listening(lambda *_: outer(message, None)):
+        yield

@@ -20,6 +20,8 @@ class Pin:
     """The Python versions that have wheels for them; empty if any will do."""
     bare: tuple[str, ...] = ()
     """Those of `requirements` whose own dependencies the runner never imports, and which are left out."""
+    finish: Callable[[Path], None] | None = None
+    """Called on a new environment's folder, once its packages are in."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class CaseInfo(Value):
     """An .npz with `input/NAME` and `output/NAME` (the eager model's), relative to the bundle."""
     origin: Literal["sample", "made up"]
     photo: str | None = None
-    """The upright, decoded photo before resizing, for photo-in parity."""
+    """A copy of the sample's own file, for photo-in parity."""
 
 
 class Record(Value):
@@ -39,6 +39,8 @@ class Record(Value):
     cases: tuple[CaseInfo, ...] = ()
     layers: dict[str, str] = {}
     """The tensor in the model file that each of the user's modules produces, in running order."""
+    probe_file: str | None = None
+    """For a format that cannot be tapped afterwards: a second model file, whose outputs are `layers`."""
     checks: tuple[Check, ...] = ()
     optimization: Optimization | None = None
     choices: tuple[FormatChoice, ...] = ()

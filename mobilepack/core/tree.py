@@ -10,6 +10,13 @@ from typing import Any, Literal
 
 from mobilepack.core.value import Value
 
+# Words that Core ML or TorchScript keeps for itself.
+_RESERVED = re.findall(
+    r"\w+",
+    "self any bool program func tensor list dict tuple true false string state inf nan ops torch aten CONSTANTS "
+    "bf16 fp16 fp32 fp64 int8 int16 int32 int64 uint8 uint16 uint32 uint64",
+)
+
 
 class Tree(Value):
     kind: Literal["tensor", "constant", "tuple", "namedtuple", "list", "dict"]
@@ -29,6 +36,8 @@ class Tree(Value):
         if self.name:
             return {self.name: nested}
         if self.kind == "constant":
+            if hasattr(nested, "shape") or nested != self.value:
+                raise LookupError(f"expected the fixed value {self.value!r}")
             return {}
         found = dict(_entries(nested) or ())
         keys = self.keys if self.kind == "dict" else range(len(self.children))
@@ -90,7 +99,7 @@ def identifier(text: str, taken: set[str], fallback: str) -> str:
     if base[0].isdigit():
         base = f"{fallback}_{base}"
     name, serial = base, 1
-    while name in taken or keyword.iskeyword(name) or name == "self":
+    while name in taken or keyword.iskeyword(name) or name in _RESERVED:
         name, serial = f"{base}_{serial}", serial + 1
     taken.add(name)
     return name

@@ -25,14 +25,17 @@ def every() -> list[Format]:
     return [get(name) for name in names()]
 
 
+def has_part(name: str, module: str) -> bool:
+    return find_spec(f"{__name__}.{get(name).name}.{module}") is not None
+
+
 def part(name: str, module: str) -> ModuleType | None:
     """One module of a format's folder, or None if the format has no such part."""
-    path = f"{__name__}.{get(name).name}.{module}"
-    return import_module(path) if find_spec(path) else None
+    return import_module(f"{__name__}.{name}.{module}") if has_part(name, module) else None
 
 
-def exporter(name: str) -> Exporter:
-    return cast(Exporter, part(name, "export"))
+def exporter(name: str, planned: bool = False) -> Exporter:
+    return cast(Exporter, part(name, "lowering" if planned else "export"))
 
 
 def manifests(name: str) -> Manifests:

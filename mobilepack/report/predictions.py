@@ -33,7 +33,7 @@ def top_scores(outputs: Tensors, labels: Sequence[str] | None, count: int) -> li
     if not fitting:
         return None
     scores = fitting[0].astype(np.float64)
-    if scores.min() < 0 or scores.max() > 1:
+    if scores.min() < 0 or abs(scores.sum() - 1) > 1e-3:
         scores = np.exp(scores - scores.max())
         scores /= scores.sum()
     best = map(int, np.argsort(-fitting[0], kind="stable")[:count])

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 from mobilepack.core import progress
 from mobilepack.core.errors import NotRun
-from mobilepack.core.files import cached_folder
+from mobilepack.core.files import cache_dir, cached_folder
 from mobilepack.core.process import run_tool, tail
 from mobilepack.core.protocols import Pin
 
@@ -24,13 +24,16 @@ def python_for(pin: Pin) -> Path:
     """This interpreter if it already holds the pinned packages, else one in the cache. Raises NotRun."""
     if all(map(_installed, pin.requirements)):
         return Path(sys.executable)
-    version = _THIS_PYTHON if not pin.python or _THIS_PYTHON in pin.python else pin.python[-1]
-    digest = hashlib.sha256(
-        repr((pin.requirements, pin.bare, version, platform.machine())).encode()
-    ).hexdigest()
-    name = re.sub(r"[^\w.]+", "-", pin.requirements[0])
-    folder = cached_folder("environments", f"{name}-{digest[:12]}", lambda path: _create(path, pin, version))
-    return folder / "venv" / "bin" / "python"
+    return (
+        cached_folder("environments", _key(pin), lambda path: _create(path, pin)) / "venv" / "bin" / "python"
+    )
+
+
+def is_ready(pin: Pin) -> bool:
+    return (
+        all(map(_installed, pin.requirements))
+        or (cache_dir("environments") / _key(pin) / ".complete").exists()
+    )
 
 
 def uv_command(*arguments: str | Path) -> list[str]:
@@ -80,11 +83,26 @@ def _installed(text: str) -> bool:
         return False
 
 
-def _create(folder: Path, pin: Pin, version: str) -> None:
-    what, venv = pin.requirements[0], folder / "venv"
+def _python_version(pin: Pin) -> str:
+    return _THIS_PYTHON if not pin.python or _THIS_PYTHON in pin.python else pin.python[-1]
+
+
+def _key(pin: Pin) -> str:
+    facts = (pin.requirements, pin.bare, _python_version(pin), platform.machine())
+    return (
+        re.sub(r"[^\w.]+", "-", pin.requirements[0])
+        + "-"
+        + hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+    )
+
+
+def _create(folder: Path, pin: Pin) -> None:
+    what, venv, version = pin.requirements[0], folder / "venv", _python_version(pin)
     python = sys.executable if version == _THIS_PYTHON else version
     run_tool(
         uv_command("venv", "--no-project", "--python", python, venv),
         failure=f"{what} needs Python {version}, which could not be found or fetched. Install it.",
     )
     install_pin(pin, "--python", venv / "bin" / "python")
+    if pin.finish:
+        pin.finish(venv)

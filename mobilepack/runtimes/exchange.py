@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from mobilepack.core.errors import MobilepackError, NotRun, RuntimeFailed
 from mobilepack.core.files import sha256
 from mobilepack.core.process import tail
+from mobilepack.core.recipe import ImageRecipe
 from mobilepack.core.results import Timings
 from mobilepack.core.signature import Array, Tensors
 from mobilepack.core.value import Value
@@ -39,6 +40,8 @@ class ModelFile(Value):
 class JobCase(Value):
     name: str
     inputs: tuple[TensorFile, ...]
+    photo: bool | None = None
+    """The one input is a whole upright photo, which the harness first fits by the job's `image`."""
 
 
 class Job(Value):
@@ -54,6 +57,7 @@ class Job(Value):
     """Extra runs of the first case, for the median and the p90."""
     library: str | None = None
     """A runtime library to use in place of the stock one."""
+    image: ImageRecipe | None = None
     cases: tuple[JobCase, ...] = ()
 
 
@@ -87,8 +91,9 @@ def write_job(
     outputs: Sequence[str],
     repeats: int = 0,
     library: Path | None = None,
+    image: ImageRecipe | None = None,
 ) -> Job:
-    """Fill `folder`. The model is linked, not copied; `cases` are in the file's own types."""
+    """Fill `folder`. The model is linked, not copied; `cases` are in the file's own types, or are photos for `image`."""
     (folder / "inputs").mkdir(parents=True)
     (folder / model.name).symlink_to(model.resolve())
     written = []
@@ -97,7 +102,7 @@ def write_job(
             _write_tensor(folder, f"inputs/{number}_{index}.bin", *tensor)
             for index, tensor in enumerate(inputs.items())
         )
-        written.append(JobCase(name=name, inputs=tuple(files)))
+        written.append(JobCase(name=name, inputs=tuple(files), photo=True if image else None))
     job = Job(
         id=uuid.uuid4().hex,
         format=format,
@@ -106,6 +111,7 @@ def write_job(
         outputs=tuple(outputs),
         repeats=repeats,
         library=str(library.resolve()) if library else None,
+        image=image,
         cases=tuple(written),
     )
     (folder / "job.json").write_text(job.model_dump_json(indent=1, exclude_none=True), encoding="utf-8")

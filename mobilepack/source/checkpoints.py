@@ -130,7 +130,7 @@ def choose(model: torch.nn.Module, states: Mapping[str, State]) -> tuple[State, 
     preferred = [place for place in best if set(place.split(".")) <= {"", *_PREFERRED}] or best
     if len(preferred) > 1:
         raise MobilepackError(
-            f"The checkpoint holds several sets of weights that fit: {', '.join(preferred)}. Save the one to ship alone."
+            f"Several sets of weights in the checkpoint fit: {', '.join(preferred)}. Save the one to ship alone."
         )
     state, unused = fitted[preferred[0]]
     if foreign := [key for key in unused if not _is_spare(key, model)]:

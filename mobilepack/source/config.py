@@ -15,6 +15,16 @@ from mobilepack.core.value import Value
 from mobilepack.source.text import read_text
 
 CONFIG_FILE = "mobilepack.toml"
+RECIPE_EXAMPLE = """\
+[image]
+size = [224, 224]             # height and width of the model's input
+fit = "crop"                  # or "stretch", or "letterbox"
+resize = 256                  # for crop: the short side is scaled to this first
+interpolation = "bilinear"    # or "bicubic", or "nearest"
+channels = "RGB"              # or "BGR", or "L" for grey
+mean = [0.485, 0.456, 0.406]  # the model sees (pixel / 255 - mean) / std
+std = [0.229, 0.224, 0.225]
+"""
 _PATHS = ("weights", "samples", "labels", "sample_labels", "out")
 
 

@@ -48,34 +48,39 @@ def identify(path: Path) -> Identity:
     if not path.is_file():
         raise MobilepackError(f"There is no file {path}. Check the path.")
     with path.open("rb") as stream:
-        head = stream.read(512)
-        text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-        if not head:
-            raise MobilepackError(f"{path} is empty. Save or download it again.")
-        if text.startswith(b"version https://git-lfs"):
-            raise MobilepackError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-        if text.startswith((b"<!doctype", b"<html", b"<head", b"<?xml", b"<!--")):
-            raise MobilepackError(
-                f"{path} is a saved web page (HTML), not a model. Download the raw file, not the page that shows it."
-            )
-        stream.seek(0)
-        try:
-            if head.startswith(b"PK\x03\x04"):
-                return _archive(stream)
-            if head[8:9] == b"{" and int.from_bytes(head[:8], "little") < _MAX_HEADER_BYTES:
-                return _safetensors(stream, path.stat().st_size)
-            if head[:1] == b"\x80" and head[1:2] in b"\x02\x03\x04\x05":
-                return _legacy(stream) if _LEGACY_MAGIC in head[:32] else _pickle(stream)
-            if head[:1] == b"\x08" and head[2:3] in b"\x12\x1a\x22\x28\x32\x3a\x42" and head[4:8] != b"ORTM":
-                return _onnx(stream, path.stat().st_size)
-        except (zipfile.BadZipFile, ValueError, EOFError, LookupError):
-            raise cut_short(path) from None
+        return identify_stream(stream, path.stat().st_size, str(path))
+
+
+def identify_stream(stream: IO[bytes], size: int, name: str) -> Identity:
+    """`name` is for messages."""
+    head = stream.read(512)
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not head:
+        raise MobilepackError(f"{name} is empty. Save or download it again.")
+    if text.startswith(b"version https://git-lfs"):
+        raise MobilepackError(f"{name} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    if text.startswith((b"<!doctype", b"<html", b"<head", b"<?xml", b"<!--")):
+        raise MobilepackError(
+            f"{name} is a saved web page (HTML), not a model. Download the raw file, not the page that shows it."
+        )
+    stream.seek(0)
+    try:
+        if head.startswith(b"PK\x03\x04"):
+            return _archive(stream)
+        if head[8:9] == b"{" and int.from_bytes(head[:8], "little") < _MAX_HEADER_BYTES:
+            return _safetensors(stream, size)
+        if head[:1] == b"\x80" and head[1:2] in b"\x02\x03\x04\x05":
+            return _legacy(stream) if _LEGACY_MAGIC in head[:32] else _pickle(stream)
+        if head[:1] == b"\x08" and head[2:3] in b"\x12\x1a\x22\x28\x32\x3a\x42" and head[4:8] != b"ORTM":
+            return _onnx(stream, size)
+    except (zipfile.BadZipFile, ValueError, EOFError, LookupError):
+        raise cut_short(name, size) from None
     return Identity("unknown")
 
 
-def cut_short(path: Path) -> MobilepackError:
+def cut_short(name: str, size: int) -> MobilepackError:
     return MobilepackError(
-        f"{path} is cut short or damaged (truncated at {path.stat().st_size:,} bytes?). Copy or download it again."
+        f"{name} is cut short or damaged (truncated at {size:,} bytes?). Copy or download it again."
     )
 
 

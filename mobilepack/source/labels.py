@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from mobilepack.core.errors import MobilepackError
@@ -62,3 +63,19 @@ def check_labels(labels: list[str], signature: Signature, highest_class: int | N
 def _is_grid(signature: Signature) -> bool:
     """Whether an output may be a detector's raw rows: a box, perhaps an objectness, then the classes."""
     return any(len(spec.shape) == 3 for spec in signature.outputs)
+
+
+def read_truth(path: Path, samples: Sequence[str], labels: Sequence[str] | None) -> list[int]:
+    """The right class of each sample, from rows of a sample's name and its class, as a number or a label."""
+    by_label = {label: index for index, label in enumerate(labels or ())}
+    rows = (re.split(r"\s*[,;\t]\s*", line.strip(), maxsplit=1) for line in read_text(path).split("\n"))
+    given = {row[0].strip('"').replace("\\", "/"): row[1].strip('",; \t') for row in rows if len(row) == 2}
+    truth = []
+    for sample in samples:
+        answer = given.get(sample, "")
+        if answer not in by_label and not answer.isdecimal():
+            raise MobilepackError(
+                f"{path} has no known class for the sample '{sample}'. Write a row such as: {sample},7"
+            )
+        truth.append(by_label[answer] if answer in by_label else int(answer))
+    return truth

@@ -1,6 +1,5 @@
 """Photos as people save them, to the pixels that a bundle takes. Imports no framework."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -82,10 +81,3 @@ def fit(photo: Image.Image, recipe: ImageRecipe) -> Array:
 
 def read_pixels(path: Path, recipe: ImageRecipe) -> Array:
     return fit(decode(path), recipe)
-
-
-def to_png(photo: Image.Image) -> bytes:
-    """The pixels alone, with none of the camera's metadata."""
-    stream = io.BytesIO()
-    Image.fromarray(np.asarray(photo)).save(stream, "PNG", compress_level=1)
-    return stream.getvalue()

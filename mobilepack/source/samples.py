@@ -11,6 +11,7 @@ from mobilepack.core.errors import MobilepackError
 from mobilepack.core.recipe import ImageRecipe, TextRecipe
 from mobilepack.core.signature import TensorSpec
 from mobilepack.source import arrays, photos
+from mobilepack.source.config import RECIPE_EXAMPLE
 from mobilepack.source.declared import Declared, Dynamic
 from mobilepack.source.interface import (
     Call,
@@ -27,20 +28,10 @@ from mobilepack.source.loaded import Loaded
 from mobilepack.source.text import Encoder, read_text
 
 MAX_SAMPLES = 200_000
-RECIPE_EXAMPLE = """\
-[image]
-size = [224, 224]             # height and width of the model's input
-fit = "crop"                  # or "stretch", or "letterbox"
-resize = 256                  # for crop: the short side is scaled to this first
-interpolation = "bilinear"    # or "bicubic", or "nearest"
-channels = "RGB"              # or "BGR", or "L" for grey
-mean = [0.485, 0.456, 0.406]  # the model sees (pixel / 255 - mean) / std
-std = [0.229, 0.224, 0.225]
-"""
 _SENTENCES = (
     "The soup was wonderful, and we will come back.",
     "Dreadful.",
-    "Trains to the coast leave every hour from platform 4, except on Sundays, when a slow and crowded bus replaces them.",
+    "Trains to the coast leave every hour from platform 4, but on Sundays a slow and crowded bus replaces them.",
     "Why does my battery never last a whole day?",
 )
 
@@ -80,7 +71,8 @@ def _without_samples(loaded: Loaded, parameters: Parameters, declared: Sequence[
         return from_declared(parameters, loaded.declared)
     name = (*parameters.required, "x")[0]
     raise MobilepackError(
-        f"What does the model take? Pass --samples with real inputs, or declare them, as in --input {name}:1x3x224x224:float32"
+        f"What does the model take? Pass --samples with real inputs, or declare them, "
+        f"as in --input {name}:1x3x224x224:float32"
     )
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -63,24 +62,8 @@ def prepare(model: torch.nn.Module, interface: Interface, tolerance: float = DEF
     vocabularies = [
         module.num_embeddings for module in model.modules() if isinstance(module, torch.nn.Embedding)
     ]
-    try:
-        signature, cases = make_cases(Reference(flat), lambda: flat.output_tree, interface, vocabularies)
-    except RandomModel as error:
-        raise NotRun(
-            f"{error}{_random_module(flat, error.inputs)} Parity needs one answer for one input."
-        ) from None
+    signature, cases = make_cases(Reference(flat), lambda: flat.output_tree, interface, vocabularies)
     return Subject(signature, cases, flat, interface.image, tolerance=tolerance)
-
-
-@dataclass
-class RandomModel(NotRun):
-    inputs: Tensors
-
-    def __str__(self) -> str:
-        return (
-            "The model is random, or keeps state: in eval mode, two runs on one input gave different answers. "
-            "Look for dropout that is always on (F.dropout without training=self.training), or for random noise."
-        )
 
 
 def make_cases(
@@ -103,7 +86,11 @@ def make_cases(
     base = max(cases, key=lambda case: _suits_capture(specs, case))
     again = run(base.inputs)
     if any(relative_error(array, again[name]) > 1e-4 for name, array in base.outputs.items()):
-        raise RandomModel(base.inputs)
+        raise NotRun(
+            "The model is random, or keeps state: in eval mode, two runs on one input gave different answers."
+            f"{_random_module(run.flat, base.inputs) if isinstance(run, Reference) else ''} Look for dropout that is "
+            "always on (F.dropout without training=self.training), for noise, or for a buffer that forward changes."
+        )
 
     maker = _Maker(run, specs, base)
     axes = {name: maker.explore(name, axis, cases) for name, axis in interface.axes.items()}

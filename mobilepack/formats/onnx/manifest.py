@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-_HEADER = "# Operators and types for ONNX Runtime's --include_ops_by_config and --enable_reduced_operator_type_support\n"
+_HEADER = "# For ONNX Runtime's --include_ops_by_config and --enable_reduced_operator_type_support\n"
 
 
 def read(model_path: Path, runtime_version: str) -> str:

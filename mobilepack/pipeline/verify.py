@@ -1,0 +1,204 @@
+"""`mobilepack verify`: a bundle's cases on the host and on devices."""
+
+import contextlib
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from mobilepack import devices, formats
+from mobilepack.bundle import writing
+from mobilepack.bundle.folder import REPORT_FILE, Bundle, open_bundle, read_record
+from mobilepack.core import progress
+from mobilepack.core.errors import CheckFailed, MobilepackError, NotRun
+from mobilepack.core.files import sha256
+from mobilepack.core.model import Case
+from mobilepack.core.protocols import Device
+from mobilepack.core.results import Check, Status
+from mobilepack.core.value import Value
+from mobilepack.devices.host import Host
+from mobilepack.pipeline import checking, explaining
+from mobilepack.pipeline.running import Artifact, Run
+
+REPEATS = 10
+
+
+class Verification(Value):
+    status: Status
+    bundle: str
+    checks: tuple[Check, ...]
+    """The host's first: it gives the export error. The others give the device error."""
+    photos_checked: int = 0
+    """How many cases were also made anew from their photos."""
+
+    def error(self) -> MobilepackError | None:
+        lines = [
+            f"{check.where}: {check.status}. " + "\n".join(checking.findings(check))
+            for check in self.checks
+            if check.status != "passed"
+        ]
+        return checking.error_for(self.status, "\n".join(lines)) if lines else None
+
+
+def verify(
+    bundle: str | os.PathLike[str],
+    device: str | Device | Sequence[str | Device] = "host",
+    *,
+    runtime: str | os.PathLike[str] | None = None,
+    repeats: int = REPEATS,
+    report_photos: bool = False,
+) -> Verification:
+    """Raises CheckFailed on a mismatch and NotRun if a device could not be used; `inspect` shows the details."""
+    wanted = device if isinstance(device, list | tuple) else [device]
+    result = verify_each(Path(bundle), wanted, Path(runtime) if runtime else None, repeats, report_photos)
+    if error := result.error():
+        raise error
+    return result
+
+
+def verify_each(
+    path: Path, wanted: Sequence[str | Device], runtime: Path | None, repeats: int, report_photos: bool
+) -> Verification:
+    _check_manifest(Bundle(path, read_record(path)))
+    bundle = open_bundle(path)
+    artifact, cases, tolerance = Artifact.of(bundle), list(bundle.cases()), bundle.record.tolerance
+    photos_checked = _check_photos(bundle, cases)
+    found, missing = _find(wanted, artifact)
+    library = None
+    if runtime:
+        library = _library(
+            runtime, bundle, [device for device in found if device.place in ("simulator", "device")]
+        )
+        if "host" in wanted:
+            found.insert(0, replace(artifact.host, name="host, reduced runtime"))
+
+    progress.report("Running the cases on the host")
+    host_check, host_run = checking.check(
+        artifact, artifact.host, cases, tolerance, repeats=0 if found else repeats
+    )
+
+    def on(device: Device) -> Check:
+        progress.report(f"Running the cases on {', '.join(device.name for device in found)}")
+        timed = repeats if device.place != "emulated" else 0
+        check, run = checking.check(artifact, device, cases, tolerance, host_run, timed, library)
+        if library and not isinstance(device, Host):
+            check = check.model_copy(update={"where": f"{check.where}, reduced runtime"})
+        return _explained(check, bundle, cases, device, host_run, run) if check.status == "failed" else check
+
+    with ThreadPoolExecutor() as pool:
+        checks = (host_check, *pool.map(on, found), *missing)
+    status = checking.overall([check.status for check in checks])
+    if runtime and status == "passed":
+        from mobilepack.runtimes.record import mark_verified
+
+        mark_verified(runtime, sha256(bundle.model_path), [device.name for device in found])
+    _record(bundle, checks, report_photos)
+    return Verification(status=status, bundle=str(path), checks=checks, photos_checked=photos_checked)
+
+
+def _find(wanted: Sequence[str | Device], artifact: Artifact) -> tuple[list[Device], list[Check]]:
+    """The devices that are there, and a check that did not run for each that is not."""
+    found: dict[str, Device] = {}
+    missing = []
+    for spec in (spec for spec in wanted if spec != "host"):
+        try:
+            found |= {
+                device.name: device for device in (devices.find(spec) if isinstance(spec, str) else [spec])
+            }
+        except NotRun as error:
+            runtime = f"{artifact.format.runtime} {artifact.version}"
+            place = "emulated" if spec == "arm64" else "device"
+            missing.append(
+                Check(where=str(spec), place=place, runtime=runtime, status="not run", reason=str(error))
+            )
+    return list(found.values()), missing
+
+
+def _library(folder: Path, bundle: Bundle, phones: Sequence[Device]) -> Path:
+    from mobilepack.runtimes.record import open_runtime
+
+    runtime = open_runtime(folder)
+    if runtime.format != bundle.record.format:
+        raise MobilepackError(
+            f"{folder} is a runtime for {runtime.format}, and the bundle is {bundle.record.format}. Build one for it."
+        )
+    if phones and runtime.target in ("host", "linux-arm64"):
+        raise MobilepackError(
+            f"{folder} is built for {runtime.target}, which {phones[0].name} cannot run. Build one for it."
+        )
+    return runtime.library
+
+
+def _explained(
+    check: Check, bundle: Bundle, cases: Sequence[Case], device: Device, host: Run | None, run: Run | None
+) -> Check:
+    if not run or not run.same_file:
+        return check
+    progress.report(f"Looking for the cause on {device.name}")
+    record, case = bundle.record, checking.worst_case(check, cases)
+    expected = host.outputs[case.name] if host else case.outputs
+    causes = explaining.usual_causes(bundle, case, expected, run.outputs[case.name])
+    check = check.model_copy(update={"causes": tuple(causes)})
+    artifact, probe = Artifact.of(bundle), bundle.path / record.probe_file if record.probe_file else None
+    with contextlib.suppress(MobilepackError):
+        ours, theirs = (
+            explaining.layer_outputs(artifact, record.layers, place, case.inputs, probe)
+            for place in (artifact.host, device)
+        )
+        check = explaining.with_layers(check, ours, theirs, record.tolerance)
+    return check
+
+
+def _check_manifest(bundle: Bundle) -> None:
+    """A manifest that was edited may lack an operator, which is worth naming."""
+    record = bundle.record
+    file = bundle.path / record.manifest_file
+    if file.is_file() and sha256(file) != record.files.get(record.manifest_file):
+        needed = formats.manifests(record.format).read(bundle.model_path, record.runtime_version)
+        listed = set(re.findall(r"[\w:.]+", bundle.manifest))
+        lacking = [word for word in dict.fromkeys(re.findall(r"[\w:.]+", needed)) if word not in listed]
+        what = f"lacks {', '.join(lacking[:8])}" if lacking else "has been changed"
+        raise CheckFailed(
+            f"The manifest {file} {what}: its hash is not that of the model's own. Build again."
+        )
+
+
+def _check_photos(bundle: Bundle, cases: Sequence[Case]) -> int:
+    """Photo-in parity: each photo, decoded and resized as the bundle specifies, must give its case's pixels."""
+    recipe = bundle.record.image
+    pairs = [(info.photo, case) for info, case in zip(bundle.record.cases, cases, strict=True) if info.photo]
+    if not recipe or not pairs:
+        return 0
+    from mobilepack.source.photos import read_pixels
+
+    for file, case in pairs:
+        bundle.check_file(file)
+        [pixels] = case.inputs.values()
+        # JPEG decoders differ by a level or two.
+        if (gap := abs(read_pixels(bundle.path / file, recipe).astype(int) - pixels).mean()) > 1:
+            raise CheckFailed(
+                f"The photo '{case.name}' now gives other pixels than at build time, by {gap:.1f} levels on average. "
+                "The cause is preprocessing, not the model: the recipe in bundle.json or Pillow has changed. Build again."
+            )
+    return len(pairs)
+
+
+def _record(bundle: Bundle, checks: Sequence[Check], report_photos: bool) -> None:
+    """Keep the latest result from each place in bundle.json and the report, where the bundle can be written."""
+    from mobilepack.report import bundle as report
+
+    known = {check.where: check for check in bundle.record.checks}
+    for check in checks:
+        if check.status != "not run":
+            layers = check.layers or (
+                known["host"].layers if check.where == "host" and "host" in known else ()
+            )
+            known[check.where] = check.model_copy(update={"layers": layers})
+    record = bundle.record.model_copy(update={"checks": tuple(known.values())})
+    with contextlib.suppress(OSError):
+        if read_record(bundle.path).files == record.files:  # a build may have replaced it meanwhile
+            report.write(record, bundle.path, report_photos)
+            files = {**record.files, REPORT_FILE: sha256(bundle.path / REPORT_FILE)}
+            writing.write_record(bundle.path, record.model_copy(update={"files": files}))
