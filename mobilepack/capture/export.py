@@ -96,7 +96,11 @@ def _explained() -> Iterator[None]:
 
 def _drop_unused(program: ExportedProgram) -> None:
     """Unused results go, and so do export's run-time assertions, which no phone runtime has."""
-    assertions = (aten._assert_scalar.default, aten.sym_constrain_range_for_size.default)
+    assertions = (
+        aten._assert_scalar.default,
+        aten.sym_constrain_range_for_size.default,
+        aten._assert_tensor_metadata.default,
+    )
     graph = program.graph
     found = [node for node in graph.nodes if node.target in assertions]
     for node in found:
