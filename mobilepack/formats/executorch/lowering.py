@@ -1,0 +1,15 @@
+"""The optimizer's plan for ExecuTorch, in the patterns that its XNNPACK partitioner takes as int8 operators."""
+
+from mobilepack.core.model import Exported, ExportRequest
+from mobilepack.formats.executorch.export import write
+from mobilepack.formats.planned import SignedLowering
+from mobilepack.optimize.plan import Abilities
+
+# XNNPACK takes int8 weights only where the activations are int8 too.
+ABILITIES = Abilities(integer_weights=False, integer_activations=True)
+
+
+def export(request: ExportRequest) -> Exported:
+    lowered = SignedLowering(request).lowered()
+    assert lowered.captured.program
+    return write(lowered.captured.program, lowered)

@@ -1,0 +1,78 @@
+"""What the optimizer decided, in terms that every format can lower."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+from torch.export import ExportedProgram
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a format's runtime does well: `ABILITIES` in its `lowering` module."""
+
+    integer_weights: bool = True
+    """It can compute in float from weights that are stored as integers."""
+    integer_activations: bool = False
+    """It has fast int8 kernels, for inputs whose ranges are fixed."""
+    dynamic_ranges: bool = False
+    """It has a fast int8 linear layer that finds its input's range as it runs."""
+    half_arithmetic: bool = False
+    """It is fastest in float16."""
+
+
+@dataclass(frozen=True)
+class Weight:
+    """`levels`, int8 in the weight's shape, times one of `steps` for each output channel."""
+
+    levels: Tensor
+    steps: Tensor
+    bias: Tensor | None = None
+    input_factors: Tensor | None = None
+    """The layer's input is first multiplied by these, one for each channel."""
+    dynamic: bool = False
+    """The layer quantizes its input by that input's own range."""
+
+
+@dataclass(frozen=True)
+class Range:
+    """A tensor is held as a byte q, which stands for (q - zero) * step."""
+
+    step: float
+    zero: int
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Hardswish or SiLU, computed as its input times a gate between 0 and 1."""
+
+    seen: Range
+    """Of what the gate reads. For hardswish, a byte of 0 stands for exactly -3."""
+    gains: Tensor | None = None
+    """The input holds each channel divided by its gain, a whole number of 255ths. The gate multiplies it back."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Changes to `program`, by the names of its nodes. What is not named stays as it is."""
+
+    program: ExportedProgram
+    label: str
+    constants: dict[str, Tensor | Weight] = field(default_factory=dict)
+    layers: dict[str, Weight | tuple[Tensor, Tensor]] = field(default_factory=dict)
+    """A layer that stays in float has a new weight and bias."""
+    ranges: dict[str, Range] = field(default_factory=dict)
+    gates: dict[str, Gate] = field(default_factory=dict)
+    half_arithmetic: bool = False
+    complete: bool = False
+    """Whether a larger allowance would change nothing."""
+
+    @property
+    def is_float(self) -> bool:
+        return not any(isinstance(one, Weight) for one in (*self.layers.values(), *self.constants.values()))
+
+    def outline(self) -> object:
+        """Equal for two plans that would give the same file."""
+        steps = {name: float(one.steps.sum()) for name, one in self.layers.items() if isinstance(one, Weight)}
+        return steps, self.ranges, [type(one) for one in self.constants.values()]

@@ -1,0 +1,287 @@
+"""`--optimize`: write candidates, judge each in its real runtime, and back off until the limit holds."""
+
+import statistics
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
+
+import torch
+
+from mobilepack import formats
+from mobilepack.capture.routes import Captures
+from mobilepack.core import progress
+from mobilepack.core.errors import ConversionFailed, MobilepackError, RuntimeFailed, summarize
+from mobilepack.core.files import deflated_bytes
+from mobilepack.core.model import Captured
+from mobilepack.core.results import Optimization, TradeOff
+from mobilepack.core.signature import Tensors
+from mobilepack.formats.planned import plannable
+from mobilepack.optimize.guard import Guard, Score
+from mobilepack.optimize.network import Network
+from mobilepack.optimize.plan import Plan
+from mobilepack.optimize.planner import Planner, half_precision
+from mobilepack.optimize.samples import FEWEST, Split
+from mobilepack.parity.comparer import compare
+from mobilepack.pipeline.converting import Attempt, Workbench, Written
+from mobilepack.pipeline.preparing import Prepared
+from mobilepack.source.subject import Reference
+
+_MOST_TRIALS = 6
+_AIM = 0.9  # of the limit: two roundings of one allowance differ by about a tenth
+_CLOSE_ENOUGH = {"size": 0.75, "speed": 0.5}
+_CLEARLY_FASTER = 0.9
+_LOOSEST = 0.5  # a tolerance that lets the comparer pair up a quantized detector's rows
+
+
+@dataclass
+class _Trial:
+    written: Written
+    row: TradeOff
+    tolerance: float | None
+
+
+def optimize(prepared: Prepared, bench: Workbench, attempt: Attempt) -> tuple[Captured, Optimization]:
+    """The capture to write, which is the float one if no candidate does better within the limit."""
+    options = prepared.options
+    assert options.optimize
+    search = _Search(prepared, replace(bench, extras=False), attempt)
+    with _repeatable():
+        search.run()
+    trials = search.timed()
+    baseline = trials[0].row
+    passing = [trial for trial in trials[1:] if trial.row.drop <= options.max_drop]
+    if options.optimize == "size":
+        best = min([trials[0], *passing], key=lambda trial: trial.row.download_bytes)
+    else:
+        # The boldest plan that passed, and not the best time, so that noise in the timings cannot change the file.
+        best = max(passing, key=lambda trial: trial.row.drop, default=trials[0])
+        if (
+            best.row.latency_ms
+            and baseline.latency_ms
+            and best.row.latency_ms * _CLEARLY_FASTER > baseline.latency_ms + 0.5
+        ):
+            search.notes.append("The int8 file that keeps the accuracy is slower than float here.")
+            best = trials[0]
+    notes = [*search.notes, *_warnings(best.row, baseline)]
+    if best is trials[0]:
+        notes.append(
+            "The bundle holds the float model: no candidate did better within the limit. A larger --max-drop, or more samples, may allow one."
+        )
+    return best.written.captured, Optimization(
+        goal=options.optimize,
+        max_drop=options.max_drop,
+        measure=search.guard.measure if search.guard else "not measured: there are too few real samples",
+        trade_offs=tuple(trial.row.model_copy(update={"chosen": trial is best}) for trial in trials),
+        tolerance=best.tolerance,
+        notes=tuple(notes),
+    )
+
+
+class _Search:
+    def __init__(self, prepared: Prepared, bench: Workbench, attempt: Attempt) -> None:
+        self._prepared, self._bench, self._options = prepared, bench, prepared.options
+        lowering = formats.part(bench.format.name, "lowering")
+        if lowering is None:
+            able = [name for name in formats.names() if find_spec(f"{formats.__name__}.{name}.lowering")]
+            raise MobilepackError(
+                f"--optimize does not reach the {bench.format.name} format. Leave it out, or use one of: {', '.join(able)}."
+            )
+        self._abilities = lowering.ABILITIES
+        self._captured = _exported(prepared, attempt.written.captured)
+        assert self._captured.program
+        self._network = Network(plannable(self._captured.program))
+        size = deflated_bytes(attempt.written.artifact.path)
+        self._trials = [
+            _Trial(
+                attempt.written, TradeOff(label="float", download_bytes=size, latency_ms=None, drop=0), None
+            )
+        ]
+        self.guard: Guard | None = None
+        self.notes: list[str] = []
+
+    def run(self) -> None:
+        options, subject, samples = self._options, self._prepared.subject, self._prepared.interface.samples
+        assert options.optimize and subject.flat is not None
+        abilities, for_size = self._abilities, options.optimize == "size"
+        has_integers = for_size or abilities.integer_activations or abilities.dynamic_ranges
+        if not (has_integers or abilities.half_arithmetic):
+            self.notes.append(
+                f"mobilepack has no faster arithmetic for the {self._bench.format.name} format. --optimize size works with it."
+            )
+            return
+        if not options.max_drop:
+            return
+        if len(samples) < FEWEST or samples.origin != "sample":
+            gain = (
+                "make the download about five times smaller again" if for_size else "allow faster arithmetic"
+            )
+            self.notes.append(
+                f"With fewer than {FEWEST} real samples nothing can be calibrated or judged, so only what is safe was done. About 200 --samples would {gain}."
+            )
+        else:
+            score = _score(self._prepared)
+            split = Split(samples, self._captured.signature, score is not None, options.seed)
+            progress.report("Running the float model on the samples")
+            classes = len(self._prepared.labels) if self._prepared.labels else None
+            self.guard = Guard(Reference(subject.flat), self._captured.signature, split, classes, score)  # type: ignore[arg-type]
+            if has_integers and self._back_off(
+                Planner(self._network, split, self.guard.probe, options.optimize, abilities)
+            ):
+                return
+        if for_size:
+            self._try(half_precision(self._network))
+        elif abilities.half_arithmetic and self.guard:
+            self._try(Plan(self._network.program, "float16 arithmetic", half_arithmetic=True))
+
+    def _back_off(self, planner: Planner) -> bool:
+        """The loss is nearly proportional to the allowance, so each measurement says what to try next."""
+        limit = allowance = self._options.max_drop
+        passed, failed = 0.0, float("inf")
+        seen: list[object] = []
+        while (turn := len(seen)) < _MOST_TRIALS and allowance > limit * 1e-4:
+            plan = planner.plan(allowance)
+            if (key := plan.outline()) in seen or plan.is_float:
+                if passed or plan.is_float:
+                    break
+                failed, allowance = allowance, allowance / 3
+                continue
+            seen.append(key)
+            drop = self._try(plan)
+            if drop is None:
+                break
+            if drop <= limit:
+                passed = allowance
+                if drop >= limit * _CLOSE_ENOUGH[planner.goal] or turn >= 2 or plan.complete:
+                    break
+            else:
+                failed = allowance
+                if passed and turn >= 2:
+                    break
+            aim = _AIM * (0.8 ** max(turn - 1, 0) if planner.goal == "size" else 0.8)
+            allowance *= min(max(aim * limit / max(drop, 1e-9), 1 / 16), 8)
+            if not passed < allowance < failed:
+                allowance = (passed * failed) ** 0.5
+        return passed > 0
+
+    def _try(self, plan: Plan) -> float | None:
+        """The points that the plan's file loses; None if it cannot be written or run."""
+        progress.report(f"Trying {plan.label}")
+        cases, folder = self._prepared.subject.cases, self._bench.scratch / f"candidate-{len(self._trials)}"
+        try:
+            written = self._bench.write(
+                replace(self._captured, plan=plan), folder, self._trials[0].written.dropped
+            )
+            with written.artifact.session() as session:
+                run = partial(written.artifact.call, session)
+                drop = self.guard.drop(run) if self.guard else 0.0
+                answers = {case.name: run(case.inputs) for case in cases}
+        except (ConversionFailed, RuntimeFailed) as error:
+            self.notes.append(f"Left out {plan.label}: {summarize(error)}")
+            return None
+        tolerance = _tolerance(
+            {case.name: case.outputs for case in cases}, answers, _LOOSEST if self.guard else 0.02
+        )
+        if tolerance is None and drop <= self._options.max_drop:
+            self.notes.append(
+                f"Left out {plan.label}: its answers to the bundle's cases are too far from the model's."
+            )
+            return 4 * self._options.max_drop
+        row = TradeOff(
+            label=plan.label, download_bytes=deflated_bytes(written.artifact.path), latency_ms=None, drop=drop
+        )
+        self._trials.append(_Trial(written, row, tolerance))
+        return drop
+
+    def timed(self) -> list[_Trial]:
+        """Each file runs in turn with the float one, so that the machine's other work slows both alike."""
+        first, *others = self._trials
+        if self._bench.format.host_place != "host":
+            return self._trials
+        progress.report("Timing the candidates on the host")
+        inputs = self._prepared.subject.cases[0].inputs
+        ratios, floats = [], []
+        with first.written.artifact.session() as baseline:
+            for trial in others or [first]:
+                with trial.written.artifact.session() as session:
+                    times: list[tuple[float, float]] = []
+                    while len(times) < 3 or (len(times) < 20 and sum(map(sum, times)) < 1000):
+                        first.written.artifact.call(baseline, inputs)
+                        trial.written.artifact.call(session, inputs)
+                        times.append((baseline.last_ms, session.last_ms))
+                usual, ours = (min(column) for column in zip(*times, strict=True))
+                floats.append(usual)
+                ratios.append(ours / max(usual, 1e-6))
+        for trial, ratio in zip(self._trials, [1, *ratios], strict=False):
+            trial.row = trial.row.model_copy(update={"latency_ms": ratio * statistics.median(floats)})
+        return self._trials
+
+
+def _exported(prepared: Prepared, captured: Captured) -> Captured:
+    try:
+        return captured if captured.program else Captures(prepared.subject).get("export")
+    except ConversionFailed as error:
+        raise MobilepackError(
+            f"--optimize works on a torch.export graph, which this model does not give. {error}\n"
+            "Pass the PyTorch module or a .pt2 file, or leave out --optimize: a float build works."
+        ) from None
+
+
+def _score(prepared: Prepared) -> Score | None:
+    signature, metric, truth = prepared.subject.signature, prepared.metric, prepared.truth
+
+    def by_metric(index: int, outputs: Tensors) -> float:
+        assert metric
+        try:
+            return float(metric(signature.output_tree.unflatten(outputs), index))
+        except Exception as error:
+            traceback.print_exc()
+            raise MobilepackError(
+                f"--metric failed on '{prepared.interface.samples.names[index]}': {summarize(error)}\n"
+                "It is called as metric(outputs, index), with NumPy arrays, and returns a score from 0 to 1."
+            ) from None
+
+    def by_label(index: int, outputs: Tensors) -> float:
+        assert truth
+        answer = outputs[signature.outputs[0].name]
+        return float((answer.argmax() if answer.dtype.kind == "f" else answer.flat[0]) == truth[index])
+
+    return by_metric if metric else by_label if truth else None
+
+
+def _tolerance(expected: dict[str, Tensors], actual: dict[str, Tensors], loosest: float) -> float | None:
+    """What parity must allow this file, with room for another processor's rounding; None if nothing would do."""
+    error = max(compare(expected, actual, loosest).cases.values(), default=float("inf"))
+    needed = float(f"{max(1.5 * error, 1e-3):.2g}")
+    choices = (
+        [needed, loosest]
+        if needed <= loosest
+        else [needed]
+        if loosest == _LOOSEST and needed < float("inf")
+        else []
+    )
+    return next((one for one in choices if compare(expected, actual, one).status == "passed"), None)
+
+
+def _warnings(chosen: TradeOff, baseline: TradeOff) -> Iterator[str]:
+    if chosen.download_bytes > baseline.download_bytes:
+        yield f"The download is larger than float's: {chosen.download_bytes:,} bytes against {baseline.download_bytes:,}."
+    if chosen.latency_ms and baseline.latency_ms and chosen.latency_ms > 1.02 * baseline.latency_ms:
+        yield f"On the host the file is slower than float: {chosen.latency_ms:.3g} ms against {baseline.latency_ms:.3g}."
+    if chosen.latency_ms is None and chosen is not baseline:
+        yield "The file was not timed, as its runtime does not run here. It may be slower than float."
+
+
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """Sums depend on how threads split them, and denormal gradients take a hundred times longer."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
