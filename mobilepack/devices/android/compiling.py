@@ -49,6 +49,8 @@ def classpath(paths: Sequence[Path]) -> str:
 def kotlinc(sources: Sequence[Path], libraries: Sequence[Path], output: Path, *options: str) -> None:
     compiler = ["-cp", classpath(jars(fetch(COMPILER))), "org.jetbrains.kotlin.cli.jvm.K2JVMCompiler"]
     settings = ["-no-stdlib", "-no-reflect", "-jvm-target", "1.8", "-cp", classpath(libraries), *options]
+    # A runtime may hold code from a later Kotlin, in parts that the engines do not call.
+    settings.append("-Xskip-metadata-version-check")
     run_tool(
         [jdk_tool("java"), *QUICK_START, *compiler, *settings, "-d", output, *sources],
         failure="The Kotlin code does not compile against this runtime",

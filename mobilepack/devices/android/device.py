@@ -15,8 +15,15 @@ from mobilepack.core.process import tail
 from mobilepack.core.results import Place
 from mobilepack.devices.android.adb import Adb, not_ready
 from mobilepack.devices.android.compiling import MIN_SDK, Harness, prepare
-from mobilepack.devices.mobile import RUN_SECONDS, exclusive, kept_model, runtime_for, write_job_file
-from mobilepack.runtimes.exchange import Job, read_job, read_result
+from mobilepack.devices.mobile import (
+    RUN_SECONDS,
+    exclusive,
+    kept_model,
+    read_mobile_job,
+    runtime_for,
+    write_job_file,
+)
+from mobilepack.runtimes.exchange import Job, read_result
 
 ROOT = "/data/local/tmp/mobilepack"
 _WORK = f"{ROOT}/work"
@@ -57,7 +64,7 @@ class AndroidDevice:
         self.name = f"{self._facts.get('model', 'Android')} ({adb.serial})"
 
     def run(self, job: Path, result: Path) -> None:
-        spec = read_job(job)
+        spec = read_mobile_job(job)
         if int(self._facts.get("api_level", 0)) < MIN_SDK:
             raise NotRun(f"{self.name} is older than Android 7, which the runtimes need. Use a newer device.")
         runtime = runtime_for(spec, "android")

@@ -21,7 +21,7 @@ final class OnnxEngine: ModelEngine {
     private var session: OpaquePointer?
     private var allocator: UnsafeMutablePointer<OrtAllocator>?
 
-    var version: String? { String(cString: OrtGetApiBase().pointee.GetVersionString()) }
+    var version: String? { (OrtGetApiBase().pointee.GetVersionString() as UnsafePointer<CChar>?).map { String(cString: $0) } }
 
     init(file: URL, inputs: [String], outputs: [String], threads: Int) throws {
         setenv("ORT_DISABLE_TELEMETRY", "1", 0)
