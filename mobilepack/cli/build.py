@@ -6,7 +6,7 @@ from typer import Argument, Option
 from mobilepack.cli.common import Json, console, finish, print_json, showing_progress
 from mobilepack.core.errors import joined
 
-_MODEL = "file.py:name, package.module:name, timm:NAME, torchvision:NAME, hf:NAME, or a model file. Default: from mobilepack.toml."
+_MODEL = "file.py:name, package.module:name, timm:NAME, torchvision:NAME, hf:NAME, or a model file."
 
 
 def command(

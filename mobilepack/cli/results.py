@@ -9,6 +9,7 @@ from rich.text import Text
 
 from mobilepack.bundle.folder import APP_DIR, CASES_DIR, REPORT_FILE, Bundle
 from mobilepack.core.results import Check, Comparison, Status
+from mobilepack.sizing.units import readable
 
 _STYLES = {"passed": "green", "failed": "bold red", "not run": "yellow"}
 _PLACES = {
@@ -36,8 +37,8 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text | None]]) -
     return result
 
 
-def megabytes(count: int | None) -> str | None:
-    return None if count is None else f"{count / 1e6:.2f} MB" if count >= 100_000 else f"{count / 1e3:.1f} kB"
+def size(count: int | None) -> str | None:
+    return None if count is None else readable(count)
 
 
 def milliseconds(time: float | None) -> str | None:
@@ -61,7 +62,7 @@ def show_checks(console: Console, checks: Sequence[Check]) -> None:
             _error(check.against_host),
             f"{min(shares):.0%}" if shares else None,
             milliseconds(check.timings and check.timings.median),
-            megabytes(check.peak_memory_bytes) if check.place != "host" else None,
+            size(check.peak_memory_bytes) if check.place != "host" else None,
         ]
 
     headers = ("Where", "Runtime", "Result", "Export error", "Device error", "Same top-1", "Median", "Memory")
@@ -87,7 +88,7 @@ def show_bundle(console: Console, bundle: Bundle, unchanged: bool) -> None:
     )
     ships = [record.model_file, *([f"{APP_DIR}/"] if (bundle.path / APP_DIR).exists() else [])]
     facts = {
-        "model": f"{record.model_file}, {megabytes(record.model_bytes)}; {megabytes(record.download_bytes)} to download",
+        "model": f"{record.model_file}, {size(record.model_bytes)}; {size(record.download_bytes)} to download",
         "takes": ", ".join(map(str, signature.inputs)),
         "gives": ", ".join(map(str, signature.outputs)),
         "ship": f"{' and '.join(ships)}; never {CASES_DIR}/, which holds {len(record.cases)} cases from your data",
@@ -99,7 +100,7 @@ def show_bundle(console: Console, bundle: Bundle, unchanged: bool) -> None:
         rows = (
             (
                 row.label,
-                megabytes(row.download_bytes),
+                size(row.download_bytes),
                 milliseconds(row.latency_ms),
                 f"{row.drop:.2f}",
                 "chosen" * row.chosen,
@@ -113,7 +114,7 @@ def show_bundle(console: Console, bundle: Bundle, unchanged: bool) -> None:
         choices = (
             (
                 row.format,
-                megabytes(row.download_bytes),
+                size(row.download_bytes),
                 milliseconds(row.latency_ms),
                 row.timed_on,
                 None if row.drop is None else f"{row.drop:.2f}",

@@ -91,6 +91,8 @@ class Optimization(Value):
     trade_offs: tuple[TradeOff, ...]
     tolerance: float | None = None
     """The error from eager that parity allows this file; None if it is the float model."""
+    device_tolerance: float | None = None
+    """The error from the host that a device is allowed, if less: a file that computes in float needs no more."""
     notes: tuple[str, ...] = ()
 
 

@@ -109,7 +109,7 @@ def _output_causes(expected: Tensors, actual: Tensors, bar: float) -> Iterator[s
         elif 1 < array.ndim <= 5:
             orders = list(permutations(range(array.ndim)))[1:]
             if any(relative_error(array.transpose(order).ravel(), got.ravel()) <= bar for order in orders):
-                yield f"layout: '{name}' has the right values in another order, such as channels-last. Read it by its strides."
+                yield f"layout: '{name}' has the right values in another order, as if channels-last. Mind its strides."
 
 
 def _overflowed(expected: Array, actual: Array) -> bool:

@@ -10,7 +10,7 @@ from mobilepack.core.results import Check, Comparison, Status
 from mobilepack.parity.comparer import compare
 from mobilepack.pipeline.running import Artifact, Run
 
-DIFFERENT_FILE = "a different file: the device loaded a model whose hash is not this bundle's. Copy the bundle's model again."
+DIFFERENT_FILE = "a different file: the device loaded a model whose hash is not this bundle's. Copy it again."
 
 
 def check(

@@ -1,12 +1,14 @@
 """Where and why outputs diverge: the first layer, and the usual causes."""
 
+import contextlib
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from mobilepack import formats
 from mobilepack.bundle.folder import Bundle
+from mobilepack.core import progress
 from mobilepack.core.errors import MobilepackError
 from mobilepack.core.model import Case
 from mobilepack.core.protocols import Device
@@ -14,7 +16,8 @@ from mobilepack.core.results import Check, LayerError
 from mobilepack.core.signature import Tensors
 from mobilepack.parity import causes
 from mobilepack.parity.error import relative_error
-from mobilepack.pipeline.running import Artifact
+from mobilepack.pipeline import checking
+from mobilepack.pipeline.running import Artifact, Run
 
 
 def layer_outputs(
@@ -42,6 +45,33 @@ def with_layers(check: Check, expected: Tensors, actual: Tensors, tolerance: flo
     ]
     first = causes.first_diverging(layers, tolerance) if check.status == "failed" else None
     return check.model_copy(update={"layers": tuple(layers), "first_diverging_layer": first})
+
+
+def on_device(
+    check: Check,
+    bundle: Bundle,
+    cases: Sequence[Case],
+    device: Device,
+    host: Run | None,
+    run: Run | None,
+    tolerance: float,
+) -> Check:
+    """A failed check, with the causes that fit and the first layer at which the device leaves the host."""
+    if not run or not run.same_file:
+        return check
+    progress.report(f"Looking for the cause on {device.name}")
+    record, case = bundle.record, checking.worst_case(check, cases)
+    expected = host.outputs[case.name] if host else case.outputs
+    found = usual_causes(bundle, case, expected, run.outputs[case.name])
+    check = check.model_copy(update={"causes": tuple(found)})
+    artifact, probe = Artifact.of(bundle), bundle.path / record.probe_file if record.probe_file else None
+    with contextlib.suppress(MobilepackError):
+        ours, theirs = (
+            layer_outputs(artifact, record.layers, place, case.inputs, probe)
+            for place in (artifact.host, device)
+        )
+        check = with_layers(check, ours, theirs, tolerance)
+    return check
 
 
 def usual_causes(bundle: Bundle, case: Case, expected: Tensors, actual: Tensors) -> list[str]:

@@ -34,18 +34,43 @@ def init(
     file, colon, name = model.rpartition(":") if ".py:" in model.lower() else (model, "", "")
     spec = relative(file) + colon + name if Path(file).exists() else model
     entries = [
-        ("model", spec, True, "file.py:name, package.module:name, timm:NAME, torchvision:NAME, hf:NAME, or a model file."),
+        (
+            "model",
+            spec,
+            True,
+            "file.py:name, package.module:name, timm:NAME, torchvision:NAME, hf:NAME, or a model file.",
+        ),
         ("platform", options.platform, True, "android, ios or jetson."),
         ("format", default.name, False, f"One of {names}; a list of them; or auto."),
-        ("runtime-version", default.versions[platform], False, "The runtime version in your app. The check runs on that very version."),
-        ("weights", relative(weights) if weights else "checkpoint.pt", bool(weights), "Your trained weights. A name from a zoo has its pretrained ones."),
-        ("samples", relative(samples) if samples else "samples", bool(samples), "Real inputs: a folder of photos or .npz files, or a text file. --optimize wants about 200."),
-        ("input", ["x:1x3x224x224:float32"], False, "For tensor inputs with no samples, or with a dynamic axis, as in ids:1xlength=1..512:int64."),
+        (
+            "runtime-version",
+            default.versions[platform],
+            False,
+            "The runtime version in your app. The check runs on that very version.",
+        ),
+        (
+            "weights",
+            relative(weights) if weights else "checkpoint.pt",
+            bool(weights),
+            "Your trained weights. A name from a zoo has its pretrained ones.",
+        ),
+        (
+            "samples",
+            relative(samples) if samples else "samples",
+            bool(samples),
+            "Real inputs: photos or .npz files in a folder, or a text file. Optimizing wants about 200.",
+        ),
+        (
+            "input",
+            ["x:1x3x224x224:float32"],
+            False,
+            "For tensor inputs with no samples, or with a dynamic axis, as in ids:1xlength=1..512:int64.",
+        ),
         ("labels", "labels.txt", False, "One class name on each line."),
         ("optimize", "size", False, "size or speed. Without it, the answers are kept to float tolerance."),
         ("max-drop", 1.0, False, "The points of accuracy that optimizing may cost."),
         ("out", "dist/model", False, "The bundle's folder."),
-    ]  # fmt: skip
+    ]
     lines = [
         "# `mobilepack build` reads this file. Its keys are the options' names, and an option overrides its key."
     ]

@@ -28,8 +28,9 @@ def ops(bundles: PathLike | Sequence[PathLike], *more: PathLike, out: PathLike |
     opened = [open_bundle(Path(path)) for path in paths]
     runtimes = {f"{bundle.record.runtime} {bundle.record.runtime_version}": bundle.path for bundle in opened}
     if len(runtimes) != 1:
+        listed = "; ".join(f"{runtime} ({path})" for runtime, path in runtimes.items())
         raise MobilepackError(
-            f"One manifest serves one runtime, and these are for: {'; '.join(f'{r} ({p})' for r, p in runtimes.items())}. "
+            f"One manifest serves one runtime, and these are for: {listed}. "
             "Build them with the same --format and --runtime-version."
         )
     record = opened[0].record

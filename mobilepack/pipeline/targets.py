@@ -50,7 +50,7 @@ def chosen_formats(options: Options) -> list[Format]:
     chosen = [formats.get(name) for name in options.format] or _default(serving, options)
     if stray := [format.name for format in chosen if format not in serving]:
         raise MobilepackError(
-            f"The format {stray[0]} does not run on {options.platform}. Use one of: {', '.join(f.name for f in serving)}."
+            f"The format {stray[0]} is not for {options.platform}. Use one of: {', '.join(f.name for f in serving)}."
         )
     return chosen
 

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 from mobilepack import devices, formats
@@ -14,13 +13,12 @@ from mobilepack.bundle.folder import REPORT_FILE, Bundle, open_bundle, read_reco
 from mobilepack.core import progress
 from mobilepack.core.errors import CheckFailed, MobilepackError, NotRun
 from mobilepack.core.files import sha256
-from mobilepack.core.model import Case
 from mobilepack.core.protocols import Device
 from mobilepack.core.results import Check, Status
 from mobilepack.core.value import Value
-from mobilepack.devices.host import Host
-from mobilepack.pipeline import checking, explaining
-from mobilepack.pipeline.running import Artifact, Run
+from mobilepack.pipeline import checking, explaining, photo_parity
+from mobilepack.pipeline.running import Artifact
+from mobilepack.runtimes.record import Runtime, mark_verified, open_runtime
 
 REPEATS = 10
 
@@ -64,15 +62,16 @@ def verify_each(
     _check_manifest(Bundle(path, read_record(path)))
     bundle = open_bundle(path)
     artifact, cases, tolerance = Artifact.of(bundle), list(bundle.cases()), bundle.record.tolerance
-    photos_checked = _check_photos(bundle, cases)
+    photos_checked = photo_parity.on_host(bundle, cases)
     found, missing = _find(wanted, artifact)
-    library = None
+    reduced = None
     if runtime:
-        library = _library(
-            runtime, bundle, [device for device in found if device.place in ("simulator", "device")]
-        )
         if "host" in wanted:
-            found.insert(0, replace(artifact.host, name="host, reduced runtime"))
+            found.insert(0, artifact.host)
+        reduced = _reduced_runtime(runtime, bundle, found)
+    library = reduced.library if reduced else None
+    optimization = bundle.record.optimization
+    device_tolerance = (optimization and optimization.device_tolerance) or tolerance
 
     progress.report("Running the cases on the host")
     host_check, host_run = checking.check(
@@ -82,17 +81,20 @@ def verify_each(
     def on(device: Device) -> Check:
         progress.report(f"Running the cases on {', '.join(device.name for device in found)}")
         timed = repeats if device.place != "emulated" else 0
-        check, run = checking.check(artifact, device, cases, tolerance, host_run, timed, library)
-        if library and not isinstance(device, Host):
-            check = check.model_copy(update={"where": f"{check.where}, reduced runtime"})
-        return _explained(check, bundle, cases, device, host_run, run) if check.status == "failed" else check
+        check, run = checking.check(
+            artifact, device, cases, tolerance, host_run, timed, library, device_tolerance
+        )
+        if reduced:
+            facts = {**check.facts, "runtime_download_bytes": str(reduced.record.download_bytes)}
+            check = check.model_copy(update={"where": f"{check.where}, reduced runtime", "facts": facts})
+        if check.status == "failed":
+            return explaining.on_device(check, bundle, cases, device, host_run, run, device_tolerance)
+        return photo_parity.on_device(check, bundle, device, run, device_tolerance)
 
     with ThreadPoolExecutor() as pool:
         checks = (host_check, *pool.map(on, found), *missing)
     status = checking.overall([check.status for check in checks])
     if runtime and status == "passed":
-        from mobilepack.runtimes.record import mark_verified
-
         mark_verified(runtime, sha256(bundle.model_path), [device.name for device in found])
     _record(bundle, checks, report_photos)
     return Verification(status=status, bundle=str(path), checks=checks, photos_checked=photos_checked)
@@ -116,39 +118,20 @@ def _find(wanted: Sequence[str | Device], artifact: Artifact) -> tuple[list[Devi
     return list(found.values()), missing
 
 
-def _library(folder: Path, bundle: Bundle, phones: Sequence[Device]) -> Path:
-    from mobilepack.runtimes.record import open_runtime
-
-    runtime = open_runtime(folder)
-    if runtime.format != bundle.record.format:
+def _reduced_runtime(folder: Path, bundle: Bundle, found: Sequence[Device]) -> Runtime:
+    runtime, record = open_runtime(folder), bundle.record
+    if (runtime.format, runtime.version) != (record.format, record.runtime_version):
         raise MobilepackError(
-            f"{folder} is a runtime for {runtime.format}, and the bundle is {bundle.record.format}. Build one for it."
+            f"{folder} holds {runtime.record.runtime} {runtime.version}, and the bundle is for {record.runtime} "
+            f"{record.runtime_version}. Build the bundle with --runtime-version {runtime.version}, or another runtime."
         )
-    if phones and runtime.target in ("host", "linux-arm64"):
-        raise MobilepackError(
-            f"{folder} is built for {runtime.target}, which {phones[0].name} cannot run. Build one for it."
-        )
-    return runtime.library
-
-
-def _explained(
-    check: Check, bundle: Bundle, cases: Sequence[Case], device: Device, host: Run | None, run: Run | None
-) -> Check:
-    if not run or not run.same_file:
-        return check
-    progress.report(f"Looking for the cause on {device.name}")
-    record, case = bundle.record, checking.worst_case(check, cases)
-    expected = host.outputs[case.name] if host else case.outputs
-    causes = explaining.usual_causes(bundle, case, expected, run.outputs[case.name])
-    check = check.model_copy(update={"causes": tuple(causes)})
-    artifact, probe = Artifact.of(bundle), bundle.path / record.probe_file if record.probe_file else None
-    with contextlib.suppress(MobilepackError):
-        ours, theirs = (
-            explaining.layer_outputs(artifact, record.layers, place, case.inputs, probe)
-            for place in (artifact.host, device)
-        )
-        check = explaining.with_layers(check, ours, theirs, record.tolerance)
-    return check
+    kind = runtime.target.removeprefix("linux-").partition("-")[0]
+    for device in found:
+        if kind not in type(device).__module__.split("."):
+            raise MobilepackError(
+                f"{folder} is built for {runtime.target}, not for {device.name}. Pass --device {kind}."
+            )
+    return runtime
 
 
 def _check_manifest(bundle: Bundle) -> None:
@@ -163,26 +146,6 @@ def _check_manifest(bundle: Bundle) -> None:
         raise CheckFailed(
             f"The manifest {file} {what}: its hash is not that of the model's own. Build again."
         )
-
-
-def _check_photos(bundle: Bundle, cases: Sequence[Case]) -> int:
-    """Photo-in parity: each photo, decoded and resized as the bundle specifies, must give its case's pixels."""
-    recipe = bundle.record.image
-    pairs = [(info.photo, case) for info, case in zip(bundle.record.cases, cases, strict=True) if info.photo]
-    if not recipe or not pairs:
-        return 0
-    from mobilepack.source.photos import read_pixels
-
-    for file, case in pairs:
-        bundle.check_file(file)
-        [pixels] = case.inputs.values()
-        # JPEG decoders differ by a level or two.
-        if (gap := abs(read_pixels(bundle.path / file, recipe).astype(int) - pixels).mean()) > 1:
-            raise CheckFailed(
-                f"The photo '{case.name}' now gives other pixels than at build time, by {gap:.1f} levels on average. "
-                "The cause is preprocessing, not the model: the recipe in bundle.json or Pillow has changed. Build again."
-            )
-    return len(pairs)
 
 
 def _record(bundle: Bundle, checks: Sequence[Check], report_photos: bool) -> None:

@@ -93,7 +93,7 @@ def write_job(
     library: Path | None = None,
     image: ImageRecipe | None = None,
 ) -> Job:
-    """Fill `folder`. The model is linked, not copied; `cases` are in the file's own types, or are photos for `image`."""
+    """Fill `folder`. The model is linked, not copied; `cases` are in the file's types, or photos for `image`."""
     (folder / "inputs").mkdir(parents=True)
     (folder / model.name).symlink_to(model.resolve())
     written = []
