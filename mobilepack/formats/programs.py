@@ -11,6 +11,7 @@ from typing import Any, cast
 from unittest import mock
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from torch.fx import GraphModule, Node
@@ -29,10 +30,13 @@ _SMALL = 1024
 
 
 def tidied(program: ExportedProgram) -> ExportedProgram:
-    """A copy with batch norms folded and idle dropouts gone. It shares the weights that it leaves alone."""
+    """A row-major copy with batch norms folded and idle dropouts gone. It shares the weights that it leaves alone."""
     draft = Draft(program)
+    _make_row_major(draft)
     for node in list(draft.graph.nodes):
-        if _is(node, [aten.batch_norm]):
+        if node.op == "placeholder" and node.name in program.graph_signature.user_inputs:
+            _protect_input(draft, node)
+        elif _is(node, [aten.batch_norm]):
             _fold_batch_norm(draft, node)
         elif _is(node, _DROPOUTS) and not node.args[2] and "output" not in (user.op for user in node.users):
             draft.replace(node, node.args[0])
@@ -93,7 +97,11 @@ class Draft:
         """The weight behind each node that holds one."""
 
     def constant(self, name: str, value: torch.Tensor) -> Node:
-        value = value.contiguous()
+        value = (
+            value
+            if value.is_contiguous() and 0 not in value.stride()
+            else value.clone(memory_format=torch.contiguous_format)
+        )
         with self.graph.inserting_before(self._first_input):
             node = self.graph.placeholder(f"c_{name}")
         node.target = node.name
@@ -139,6 +147,46 @@ class Draft:
 
 def _is(node: Node, operators: Sequence[object]) -> bool:
     return getattr(node.target, "overloadpacket", None) in operators
+
+
+def _make_row_major(draft: Draft) -> None:
+    """Runtimes pick their own layouts, and ExecuTorch would otherwise hand torch's on to the app."""
+    changed = False
+    for node in list(draft.graph.nodes):
+        example = node.meta.get("val")
+        if node in draft.values:
+            if not draft.values[node].is_contiguous():
+                node.replace_all_uses_with(draft.constant(node.name, draft.values[node]))
+                changed = True
+        elif node.op == "placeholder" and isinstance(example, FakeTensor):
+            with example.fake_mode:  # even a contiguous example may have a stride of zero
+                node.meta["val"] = torch.empty(example.shape, dtype=example.dtype)
+            node.meta["tensor_meta"] = _extract_tensor_metadata(node.meta["val"])
+            changed |= not example.is_contiguous()
+        elif node.kwargs.get("memory_format") in (torch.channels_last, torch.channels_last_3d):
+            node.update_kwarg("memory_format", torch.contiguous_format)
+            changed = True
+    for node in draft.graph.find_nodes(op="call_function", target=aten.view.default) if changed else ():
+        node.target = aten.reshape.default  # the view may have relied on the old layout
+
+
+def _protect_input(draft: Draft, node: Node) -> None:
+    """Converters turn an input that is written to into one more output."""
+    if _is_written(node):
+        with draft.graph.inserting_after(draft.graph.find_nodes(op="placeholder")[-1]):
+            own = draft.graph.call_function(aten.clone.default, (node,))
+        own.meta = {**next(iter(node.users)).meta, "val": node.meta["val"]}
+        node.replace_all_uses_with(own, lambda user: user is not own)
+
+
+def _is_written(node: Node) -> bool:
+    """Whether an operator overwrites the tensor, or a view of it."""
+    for user in node.users:
+        schema = getattr(user.target, "_schema", None)
+        alias = schema.arguments[0].alias_info if schema and user.args[:1] == (node,) else None
+        if alias and (alias.is_write or _is_written(user)):
+            return True
+    return False
 
 
 def _fold_batch_norm(draft: Draft, norm: Any) -> None:

@@ -35,7 +35,7 @@ def write(request: ExportRequest) -> Exported:
     # The delegate passes only arrays, never images, and casts each to the type that the package takes.
     arrays = tuple(spec.model_copy(update={"role": "tensor"}) for spec in captured.signature.inputs)
     plain = replace(captured, signature=captured.signature.model_copy(update={"inputs": arrays}))
-    package = request.scratch / "delegate" / "model.mlpackage"
+    package = request.scratch / "lowered_module" / "model.mlpackage"
     package.parent.mkdir()
     try:
         from executorch.backends.apple.coreml.executorchcoreml import flatten_directory_contents

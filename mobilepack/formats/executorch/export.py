@@ -31,7 +31,9 @@ def export(request: ExportRequest) -> Exported:
 
 def write(program: ExportedProgram, request: ExportRequest) -> Exported:
     progress.report("Lowering to XNNPACK")
-    config = EdgeCompileConfig(_check_ir_validity=False)  # the runtime itself is the judge, a moment later
+    # Every tensor is row-major by now, and the kernels that heed a layout cast a photo many times slower.
+    # The runtime itself judges the program a moment later.
+    config = EdgeCompileConfig(_skip_dim_order=True, _check_ir_validity=False)
     with without_node_history(), idle_retraces_skipped():
         edge = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()], compile_config=config)
         note = describe(edge.exported_program().graph_module)

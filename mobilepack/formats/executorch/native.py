@@ -14,7 +14,17 @@ from typing import Any
 
 import numpy as np
 
-_DTYPES = {0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32", 7: "float64", 11: "bool"}  # fmt: skip
+_DTYPES = {
+    0: "uint8",
+    1: "int8",
+    2: "int16",
+    3: "int32",
+    4: "int64",
+    5: "float16",
+    6: "float32",
+    7: "float64",
+    11: "bool",
+}
 _CODES = {name: code for code, name in _DTYPES.items()}
 _TENSOR_TAG = 1
 _MODULE_BYTES = 4096  # ample room for a Module, whose members are never read here

@@ -43,8 +43,8 @@ def _evaluated(data: bytes, job: dict[str, Any]) -> Callable[[dict[str, Any]], l
         packing = import_module("executorch.backends.apple.coreml.executorchcoreml")
         evaluator = import_module(".evaluator.program", __package__)
         with tempfile.TemporaryDirectory() as folder:
-            packing.unflatten_directory_contents(data, f"{folder}/delegate")
-            program = evaluator.Program(Path(folder, "delegate", "model.mlpackage"))
+            packing.unflatten_directory_contents(data, folder)
+            program = evaluator.Program(Path(folder, "lowered_module", "model.mlpackage"))
     except ImportError:
         raise NotImplementedError(
             "the program calls Core ML, which is not to be had here. Verify on iOS."

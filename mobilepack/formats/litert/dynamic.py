@@ -300,7 +300,14 @@ def _resize(name: str) -> Rule:
 
 _PLAIN: dict[str, Any] = {"padding": "VALID", "fused_activation_function": "NONE"}
 _SAME_NAME = "abs ceil cos exp floor log neg relu rsqrt sin sqrt tanh"
-_COMPARISONS = {"eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal", "lt": "less", "le": "less_equal"}  # fmt: skip
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "lt": "less",
+    "le": "less_equal",
+}
 
 RULES: dict[str, Rule] = {
     **{name: _unary(name) for name in _SAME_NAME.split()},

@@ -23,7 +23,7 @@ def export(request: ExportRequest) -> Exported:
     return write(tidied(program), request)
 
 
-def write(program: ExportedProgram, request: ExportRequest) -> Exported:
+def write(program: ExportedProgram, request: ExportRequest, quantized: bool = False) -> Exported:
     signature, path = request.captured.signature, request.model_path
     progress.report("Lowering to LiteRT")
     with without_node_history():
@@ -39,6 +39,8 @@ def write(program: ExportedProgram, request: ExportRequest) -> Exported:
     config.model_origin_framework = "PYTORCH"
     config.unsafe_fuse_dynamic_shaped_broadcast = True
     config.canonicalizing_inf_as_min_max_float = False
+    if quantized:
+        config.qdq_conversion_mode = "STATIC"
     config.enable_x64 = True  # or int64 ids become int32 in the file
     progress.report("Converting to LiteRT")
     with lowered.ctx:

@@ -1,6 +1,7 @@
 """A program as the converter's MLIR: through litert-torch, but for the nodes that it cannot lower."""
 
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from typing import Any
 from unittest import mock
 
@@ -24,7 +25,7 @@ _KEPT_WHOLE = (
     aten.upsample_bilinear2d.vec,
     aten.upsample_nearest2d.vec,
 )
-_SPELLED_OUT = (aten.split_with_sizes, aten.var, aten.native_group_norm)
+_SPELLED_OUT = (aten.var, aten.native_group_norm)
 _RUNTIME_CHECKS = ("_assert", "sym_constrain_range")
 
 
@@ -38,6 +39,7 @@ def lower(program: ExportedProgram, dynamic: bool) -> Any:
         return _lower(core._run_convert_passes(program), _indexes_booleans)
     table = {op: rule for op, rule in torch.export.default_decompositions().items() if op not in _KEPT_WHOLE}
     table[aten._native_batch_norm_legit_no_training.default] = _batch_norm
+    table[aten.split_with_sizes.default] = _split
     program = program.run_decompositions(table | torch._decomp.get_decompositions(_SPELLED_OUT))
     for node in list(program.graph.nodes):
         if _name(node).startswith(_RUNTIME_CHECKS):
@@ -58,6 +60,10 @@ def _batch_norm(
     offset = (0 if shift is None else shift) - mean * factor
     channels = [-1, *[1] * (x.dim() - 2)]
     return x * factor.reshape(channels) + offset.reshape(channels), x.new_zeros(0), x.new_zeros(0)
+
+
+def _split(x: Any, sizes: list[int], dim: int = 0) -> list[Any]:
+    return [aten.slice.Tensor(x, dim, start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
 def _lower(program: ExportedProgram, is_ours: Callable[[Node], bool]) -> Any:

@@ -76,9 +76,9 @@ def _check_types(node: NodeProto, tensors: list[str], graph: Graph, release: Rel
         allowed |= {TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL}
     if release.version >= (8, 0):
         allowed |= {TensorProto.DOUBLE, *([TensorProto.INT8] if node.op_type.endswith("Linear") else [])}
-    if node.op_type.startswith(_ON_FLOATS_ONLY) and release.version < (10, 0):
-        if graph.element(node.input[0]) not in (*_FLOATS, TensorProto.DOUBLE):
-            raise Unsupported("works on integers")
+    needs_floats = node.op_type.startswith(_ON_FLOATS_ONLY) and release.version < (10, 0)
+    if needs_floats and graph.element(node.input[0]) not in (*_FLOATS, TensorProto.DOUBLE):
+        raise Unsupported("works on integers")
     for name in tensors:
         if (element := graph.element(name)) not in allowed:
             raise Unsupported(f"works on {TensorProto.DataType.Name(element).lower()} values")
