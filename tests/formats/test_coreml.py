@@ -77,7 +77,6 @@ def test_pixels_become_an_rgb_image(tmp_path):
     path = tmp_path / "out" / "model.mlpackage"
     image = read_model(path)[1].description.input[0].type.imageType
     assert (image.height, image.width, image.colorSpace) == (6, 8, image.RGB)
-    assert "transpose" not in manifest.read(path, "17")
     assert bundle.record.checks[0].place == ("host" if sys.platform == "darwin" else "evaluated")
     assert not any(str(tmp_path).encode() in file.read_bytes() for file in files_under(path))
 

@@ -177,6 +177,10 @@ LAYERS = {
         F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], is_causal=True, enable_gqa=True),
         F.scaled_dot_product_attention(x, x, x, attn_mask=y[..., :1].expand(-1, -1, -1, 6) > 1, scale=0.3),
     ],
+    "spectrum": lambda x, y: [
+        x.flatten().stft(16, 8, window=torch.hann_window(16), return_complex=True).abs(),
+        torch.fft.rfft(x, norm="ortho").imag,
+    ],
     "norms": lambda x, y: [F.rms_norm(x, (5,)), F.instance_norm(x), F.local_response_norm(x, 2)],
 }
 
@@ -196,7 +200,7 @@ def modules():
         "group_norm": nn.GroupNorm(2, 4),
         "layer_norm": nn.LayerNorm((6, 5)),
         "lstm": nn.LSTM(5, 3, 2, batch_first=True, bidirectional=True),
-        "gru": nn.GRU(5, 3),
+        "gru": nn.GRU(5, 3, bidirectional=True),
         "encoder": nn.TransformerEncoderLayer(4, 2, 8, batch_first=True),
     }
 

@@ -28,6 +28,7 @@ _OPTIONAL = {  # in the order in which they are given up
 }
 _LAST = (
     "dead_code_elimination",
+    "noop_elimination",
     "merge_consecutive_reshapes",
     "expand_high_rank_reshape_and_transpose",  # Core ML has no tensors of more than five axes
     "add_conv_transpose_output_shape",

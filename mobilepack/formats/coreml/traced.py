@@ -5,45 +5,24 @@ from typing import Any
 import torch
 
 from mobilepack.core.model import Captured
-from mobilepack.core.signature import Signature
+from mobilepack.core.signature import Signature, TensorSpec
 from mobilepack.formats.coreml.tools import ct
-
-
-class _Interface(torch.nn.Module):
-    """The model behind the types, shapes and image layout that Core ML has."""
-
-    def __init__(self, script: torch.nn.Module, signature: Signature) -> None:
-        super().__init__()
-        self.script, self.signature = script, signature
-
-    def forward(self, *stored: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        inputs = []
-        for tensor, spec in zip(stored, self.signature.inputs, strict=True):
-            if spec.role == "pixels":  # whole numbers already; the model's first step makes them floats
-                inputs.append(tensor.permute(0, 2, 3, 1))
-            else:
-                inputs.append((tensor if spec.shape else tensor[0]).to(getattr(torch, spec.dtype)))
-        return tuple(
-            (tensor if spec.shape else tensor.unsqueeze(0)).to(getattr(torch, spec.file_dtype))
-            for tensor, spec in zip(self.script(*inputs), self.signature.outputs, strict=True)
-        )
+from mobilepack.formats.wrapping import wrap
 
 
 def convert(captured: Captured, signature: Signature, inputs: list[Any], target: Any, skip: set[str]) -> Any:
     """A float32 program, after coremltools' usual passes but for `skip`."""
     assert captured.script is not None
-    example = tuple(
-        tensor.permute(0, 3, 1, 2).float()
-        if spec.role == "pixels"
-        else torch.atleast_1d(tensor).to(getattr(torch, spec.file_dtype))
-        for tensor, spec in zip(captured.example, signature.inputs, strict=True)
-    )
-    with torch.no_grad():
-        script = torch.jit.trace(_Interface(captured.script, signature).eval(), example, check_trace=False)
+    script = wrap(captured.script, signature, _entering, lambda spec: "" if spec.shape else ".unsqueeze(0)")
+    # coremltools inlines once, which goes only one level deep into a model that has been run unoptimized.
+    for _ in script.modules():
+        if not script.graph.findNode("prim::CallMethod"):
+            break
+        torch._C._jit_pass_inline(script.graph)
     pipeline = ct.PassPipeline()
     pipeline.remove_passes(skip)
     return ct.convert(
-        torch.jit.freeze(script, optimize_numerics=False),  # which inlines the inner module's calls
+        script,
         source="pytorch",
         convert_to="milinternal",
         inputs=inputs,
@@ -52,3 +31,9 @@ def convert(captured: Captured, signature: Signature, inputs: list[Any], target:
         compute_precision=ct.precision.FLOAT32,
         pass_pipeline=pipeline,
     )
+
+
+def _entering(spec: TensorSpec) -> str:
+    if spec.role == "pixels":  # an image arrives as whole numbers in float32, channels first
+        return ".permute(0, 2, 3, 1)"
+    return "" if spec.shape else ".squeeze(0)"

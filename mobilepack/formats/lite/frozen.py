@@ -5,39 +5,35 @@ from typing import Any
 import torch
 
 from mobilepack.capture.stock_script import replace_torchvision_ops
-from mobilepack.core.signature import Signature, TensorSpec
+from mobilepack.core.signature import Signature
 from mobilepack.formats.lite.backport import nodes
+from mobilepack.formats.wrapping import wrap
 
-# TorchScript's numbers, which no input's name can shadow as it could `torch`.
-_TYPE_CODES = {"uint8": 0, "int16": 2, "int32": 3, "float16": 5, "float32": 6, "bool": 11}
 _CHANNELS_LAST = 2
+_CONVOLUTIONS = ("aten::conv2d", "aten::conv_transpose2d", "aten::_convolution")
 _RESHAPES = {"aten::view": "aten::reshape", "aten::view_as": "aten::reshape_as"}
 
 
 def freeze(script: torch.jit.ScriptModule, signature: Signature, fold: bool) -> Any:
     """A frozen copy that takes and gives row-major tensors in the stored types. `fold` folds batch norms."""
-
-    def typed(value: str, spec: TensorSpec, dtype: str) -> str:
-        return (
-            f"{value}.to({_TYPE_CODES[dtype]}).contiguous()" if spec.stored_dtype else f"{value}.contiguous()"
-        )
-
-    source = "def forward(self, {}):\n    _all = self.flat({})\n    return {}\n".format(
-        ", ".join(spec.name for spec in signature.inputs),
-        ", ".join(typed(spec.name, spec, spec.dtype) for spec in signature.inputs),
-        ", ".join(typed(f"_all[{i}]", spec, spec.file_dtype) for i, spec in enumerate(signature.outputs)),
-    )
-
-    class Model(torch.jit.ScriptModule):
-        def __init__(self) -> None:
-            super().__init__()
-            self.flat = script
-            self.training = False
-            self.define(source)
-
-    frozen = torch.jit.freeze(Model(), optimize_numerics=fold)
+    wrapped = wrap(script, signature, lambda _: ".contiguous()", lambda _: ".contiguous()")
+    frozen = torch.jit.freeze(wrapped, optimize_numerics=fold)
+    if fold:
+        _drop_weight_casts(frozen.graph)
     replace_torchvision_ops(frozen.graph)
     return frozen
+
+
+def _drop_weight_casts(graph: Any) -> None:
+    """`weight.to(x.dtype)` hides that a weight is constant, and XNNPACK would pack it anew on every call."""
+    for node in nodes(graph):
+        if node.kind() == "aten::to" and node.inputsAt(1).node().kind() == "prim::dtype":
+            weight = node.inputsAt(0).toIValue()
+            in_layers = all(
+                use.user.kind() in (*_CONVOLUTIONS, "aten::linear") for use in node.output().uses()
+            )
+            if in_layers and isinstance(weight, torch.Tensor) and weight.dtype == torch.float32:
+                node.output().replaceAllUsesWith(node.inputsAt(0))
 
 
 def use_channels_last(graph: Any) -> None:
@@ -45,7 +41,7 @@ def use_channels_last(graph: Any) -> None:
     convolutions = [
         node
         for node in nodes(graph)
-        if node.kind() in ("aten::conv2d", "aten::conv_transpose2d", "aten::_convolution")
+        if node.kind() in _CONVOLUTIONS
         and isinstance(weight := node.inputsAt(1).toIValue(), torch.Tensor)
         and weight.dim() == 4
     ]

@@ -50,12 +50,12 @@ def _simple(name: str) -> Callable[[Var], Var]:
     return lambda x: getattr(mb, name)(x=x)
 
 
-_SAME_NAME = "acos asin atan atanh ceil cos cosh erf exp exp2 floor relu sigmoid silu sin sinh sqrt tan tanh"
+_SAME_NAME = "acos asin atan atanh ceil cos cosh erf exp exp2 floor relu sigmoid sin sinh sqrt tan tanh"
 _OF_FLOATS: dict[Any, Callable[[Var], Var]] = {
     **{getattr(aten, name): _simple(name) for name in _SAME_NAME.split()},
     aten.expm1: lambda x: mb.sub(x=mb.exp(x=x), y=1.0),
-    aten.hardsigmoid: _hard_sigmoid,
-    aten.hardswish: lambda x: mb.mul(x=x, y=_hard_sigmoid(x)),
+    aten.hardsigmoid.default: _hard_sigmoid,
+    aten.hardswish.default: lambda x: mb.mul(x=x, y=_hard_sigmoid(x)),
     aten.isinf: lambda x: mb.equal(x=mb.abs(x=x), y=math.inf),
     aten.isnan: lambda x: mb.not_equal(x=x, y=x),
     aten.log: _log,
@@ -65,6 +65,7 @@ _OF_FLOATS: dict[Any, Callable[[Var], Var]] = {
     aten.reciprocal: lambda x: mb.real_div(x=1.0, y=x),
     aten.round.default: _round,
     aten.rsqrt: lambda x: mb.rsqrt(x=x, epsilon=0.0),
+    aten.silu.default: _simple("silu"),
     aten.trunc: _trunc,
     math.ceil: _simple("ceil"),
     math.floor: _simple("floor"),

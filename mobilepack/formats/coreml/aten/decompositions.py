@@ -77,6 +77,8 @@ def _select_scatter(x: Tensor, part: Tensor, dim: int, index: int) -> Tensor:
 
 
 def _adaptive_mean(x: Tensor, size: Sequence[int]) -> Tensor:
+    if all(is_static(new) and new == 1 for new in size):
+        return x.mean((-2, -1), keepdim=True)
     if all(is_static(old) and old % new == 0 for old, new in zip(x.shape[-2:], size, strict=True)):
         return torch.nn.functional.avg_pool2d(
             x, [old // new for old, new in zip(x.shape[-2:], size, strict=True)]
@@ -110,6 +112,8 @@ def _rms_norm(
 _OWN: dict[Any, Callable[..., Any]] = {
     aten._adaptive_avg_pool2d.default: _adaptive_mean,
     aten.acosh.default: lambda x: torch.log(x + torch.sqrt(x * x - 1)),
+    aten.adaptive_avg_pool1d.default: lambda x, size: _adaptive_mean(x.unsqueeze(-2), [1, *size]).squeeze(-2),
+    aten.adaptive_avg_pool2d.default: _adaptive_mean,
     aten.adaptive_max_pool2d.default: _adaptive_max,
     aten.addmm.default: _addmm,
     aten.asinh.default: lambda x: x.sign() * torch.log(x.abs() + torch.sqrt(x * x + 1)),
@@ -134,7 +138,6 @@ _OWN: dict[Any, Callable[..., Any]] = {
 # Operators whose rule serves only some calls.
 _RULE_SERVES: dict[Any, Callable[..., Any]] = {
     aten.grid_sampler_2d.default: lambda x, grid, sampling, padding, corners: sampling == 0 and padding < 2,
-    aten.lstm.input: lambda x, state, *_: state[0].shape[-1] == state[1].shape[-1],  # with no projection
     aten.pixel_shuffle.default: lambda x, factor: x.dim() == 4,
     aten.upsample_bilinear2d.vec: lambda x, size, corners, factors: (
         all(map(is_static, size)) if size else whole_factors(x.shape, size, factors)

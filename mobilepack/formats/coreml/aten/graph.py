@@ -12,9 +12,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from mobilepack.capture.program import varies
 from mobilepack.core.errors import ConversionFailed, summarize
 from mobilepack.core.signature import Signature, TensorSpec
-from mobilepack.formats.coreml.aten import arithmetic, indexing, layers, quantized, shapes  # noqa: F401  (rules)
+from mobilepack.formats.coreml.aten import (  # noqa: F401  (they register rules)
+    arithmetic,
+    indexing,
+    layers,
+    quantized,
+    recurrent,
+    shapes,
+    spectra,
+)
 from mobilepack.formats.coreml.aten.decompositions import decompositions
-from mobilepack.formats.coreml.aten.values import RULES, Var, cast, kind, reshape, rule
+from mobilepack.formats.coreml.aten.values import RULES, Var, aten, cast, kind, reshape, rule
 from mobilepack.formats.coreml.tools import mb, mil, types
 
 _QUANTIZED = "quantized_decomposed"
@@ -88,17 +96,25 @@ def _walk(module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
 
 def _call(node: Node, args: Any, kwargs: Any) -> Any:
     target: Any = node.target
-    out = node.meta.get("val")
+    out: Any = node.meta.get("val")
     if target is operator.getitem:
         return args[0][args[1]]
     if isinstance(out, int | float):
         return out
     if torch.Tag.nondeterministic_seeded in getattr(target, "tags", ()) and target not in RULES:
         raise NotImplementedError("its answers are random")
-    quantizes = getattr(target, "namespace", "") == _QUANTIZED
+    if any(isinstance(leaf, spectra.Complex) for leaf in tree_leaves(args)) or (
+        target is aten._fft_r2c.default and isinstance(args[0], mil.Var)
+    ):
+        return spectra.apply(target, args, lambda part: _apply(target, out.real, (part, *args[1:]), kwargs))
     known = not any(isinstance(leaf, mil.Var | GraphModule) for leaf in tree_leaves((args, kwargs)))
-    if known and not quantizes:
+    if known and getattr(target, "namespace", "") != _QUANTIZED:
         return target(*args, **kwargs)
+    return _apply(target, out, args, kwargs)
+
+
+def _apply(target: Any, out: Any, args: Any, kwargs: Any) -> Any:
+    quantizes = getattr(target, "namespace", "") == _QUANTIZED
     convert = RULES.get(target) or RULES.get(getattr(target, "overloadpacket", None))
     if quantizes:
         convert = quantized.RULES.get(target.overloadpacket.__name__)

@@ -176,39 +176,3 @@ def _grid_sample(out: Any, x: Var, grid: Var, _: int, padding: int, corners: boo
         coordinates_mode="normalized_minus_one_to_one",
         align_corners=corners,
     )
-
-
-def _gates(weight: Var) -> Any:
-    """torch's order is input, forget, cell, output. In MIL's the last two are swapped."""
-    values = weight.op.materialized_val_inference() if weight.val is None else weight.val
-    admit, forget, candidate, emit = np.split(values, 4)
-    return np.concatenate([admit, forget, emit, candidate])
-
-
-@rule(aten.lstm.input)
-def _lstm(
-    out: Any, x: Var, state: Sequence[Var], weights: Sequence[Var], biased: bool, layers: int, *options: Any
-) -> list[Var]:
-    _dropout, _training, both_ways, batch_first = options
-    ways = ("", "_back") if both_ways else ("",)
-    remaining = map(_gates, weights)
-    x = transpose(x, [1, 0, 2]) if batch_first else x
-    finals: tuple[list[Var], list[Var]] = ([], [])
-    for layer in range(layers):
-        given = {}
-        for way in ways:
-            given[f"weight_ih{way}"], given[f"weight_hh{way}"] = next(remaining), next(remaining)
-            if biased:
-                given[f"bias{way}"] = next(remaining) + next(remaining)
-        for name, stacked in zip(("initial_h", "initial_c"), state, strict=True):
-            rows = [mb.gather(x=stacked, indices=layer * len(ways) + way, axis=0) for way in range(len(ways))]
-            given[name] = mb.concat(values=rows, axis=1) if both_ways else rows[0]
-        x, *last = mb.lstm(
-            x=x, **given, direction="bidirectional" if both_ways else "forward", output_sequence=True
-        )
-        for collected, joined in zip(finals, last, strict=True):
-            collected.extend(mb.split(x=joined, num_splits=2, axis=1) if both_ways else [joined])
-    return [
-        transpose(x, [1, 0, 2]) if batch_first else x,
-        *(mb.stack(values=rows, axis=0) for rows in finals),
-    ]
