@@ -4,6 +4,7 @@ import hashlib
 import platform
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from mobilepack.core import progress
@@ -54,17 +55,24 @@ class EmulatedPython:
 
 def emulated_python(pin: Pin) -> EmulatedPython:
     """Raises NotRun if it cannot be set up."""
-    release = next((each for each in _RELEASES if not pin.python or each.python in pin.python), None)
-    if release is None:
-        raise NotRun(
-            f"{pin.requirements[0]} runs on no Python that Debian has for Arm. Pick another version."
-        )
+    release, packages = _wheels(pin)
     qemu = cached_folder("arm64", f"qemu-{_QEMU_RELEASE}-{platform.machine()}", _fetch_qemu)
     root = cached_folder("arm64", f"python-{release.name}", lambda path: _fetch_python(path, release))
-    name = re.sub(r"[^\w.]+", "-", pin.requirements[0])
-    digest = hashlib.sha256(repr((pin.requirements, pin.bare, release)).encode()).hexdigest()[:12]
-    packages = cached_folder("arm64", f"{name}-{digest}", lambda path: _fetch_wheels(path, pin, release))
     return EmulatedPython(qemu / _QEMU, root, root / f"usr/bin/python{release.python}", packages)
+
+
+def _wheels(pin: Pin) -> tuple[_Release, Path]:
+    """The first Python for which the wheels exist: a release often has fewer for Arm than for x86."""
+    name, failures = re.sub(r"[^\w.]+", "-", pin.requirements[0]), []
+    for release in (each for each in _RELEASES if not pin.python or each.python in pin.python):
+        digest = hashlib.sha256(repr((pin.requirements, pin.bare, release)).encode()).hexdigest()[:12]
+        try:
+            return release, cached_folder("arm64", f"{name}-{digest}", partial(_fetch_wheels, pin, release))
+        except NotRun as error:
+            failures.append(error)
+    raise next(iter(failures), None) or NotRun(
+        f"{pin.requirements[0]} runs on no Python that Debian has for Arm. Pick another --runtime-version."
+    )
 
 
 def _fetch_qemu(folder: Path) -> None:
@@ -85,6 +93,6 @@ def _fetch_python(root: Path, release: _Release) -> None:
     (root / f"usr/lib/python{release.python}/sitecustomize.py").unlink(missing_ok=True)
 
 
-def _fetch_wheels(folder: Path, pin: Pin, release: _Release) -> None:
+def _fetch_wheels(pin: Pin, release: _Release, folder: Path) -> None:
     where = ("--target", folder, "--python-version", release.python)
     install_pin(pin, *where, "--python-platform", f"aarch64-manylinux_{release.glibc}")
