@@ -51,6 +51,12 @@ class Blob(ABC):
         for offset in range(0, self.size, CHUNK):
             yield self._read(offset, min(CHUNK, self.size - offset))
 
+    def crc32(self) -> int:
+        crc = 0
+        for chunk in self.chunks():
+            crc = zlib_ng.crc32(chunk, crc)
+        return crc
+
     def stream(self) -> io.BufferedReader:
         return io.BufferedReader(_Stream(self))
 
@@ -96,6 +102,7 @@ class Inflated(Blob):
         self._packed, self.size = packed, size
         self._block_size = CHUNK * (1 + size // (CHUNK * _MOST_CHECKPOINTS))
         self._checkpoints = [(zlib_ng.decompressobj(-zlib_ng.MAX_WBITS), 0)]
+        self._crc = 0
         self._blocks: OrderedDict[int, bytes] = OrderedDict()
         # Headers are small and scattered between the weights; pages keep them when their blocks have gone.
         self._pages: OrderedDict[int, bytes] = OrderedDict()
@@ -106,6 +113,12 @@ class Inflated(Blob):
             data = _recall(self._pages, page, 2048, lambda n: self._gather(n * _PAGE, _PAGE))
             return data[within : within + length]
         return self._gather(offset, length)
+
+    def crc32(self) -> int:
+        """Summed as each block is first inflated, so what has been read is not inflated again."""
+        while (len(self._checkpoints) - 1) * self._block_size < self.size:
+            self._inflate(len(self._checkpoints) - 1)
+        return self._crc
 
     def _gather(self, offset: int, length: int) -> bytes:
         parts, end = [], min(offset + length, self.size)
@@ -131,9 +144,11 @@ class Inflated(Blob):
             missing -= len(parts[-1])
             if missing and (inflater.eof or not fed):
                 raise Damaged("its compressed data ends early")
+        block = b"".join(parts)
         if index + 1 == len(self._checkpoints):
             self._checkpoints.append((inflater, position))
-        return b"".join(parts)
+            self._crc = zlib_ng.crc32(block, self._crc)
+        return block
 
 
 def _recall(cache: OrderedDict[int, bytes], key: int, most: int, make: Callable[[int], bytes]) -> bytes:

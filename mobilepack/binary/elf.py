@@ -50,7 +50,9 @@ def _add_sections(library: Library, blob: Blob, sections: list[Any], titles: Any
         name = names[section.sh_name : names.find(b"\0", section.sh_name)][:256].decode(errors="replace")
         library.sections.append(Section(name, content(section).size, name.startswith(_STRIPPED)))
         library.android |= name == ".note.android.ident"
-        if name == ".rodata":
+        if name.startswith(_STRIPPED):
+            library.debug.append(content(section))
+        elif name == ".rodata":
             library.add_constants(content(section))
         elif section.sh_type == "SHT_DYNSYM":
             library.names = content(sections[section.sh_link]).head(MOST_TEXT)

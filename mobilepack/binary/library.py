@@ -24,6 +24,8 @@ class Library:
     abi: str
     size: int
     sections: list[Section] = field(default_factory=list)
+    debug: list[Blob] = field(default_factory=list)
+    """The contents of the sections that stripping removes."""
     names: bytes = b""
     """The string table of the symbols that it exports and imports."""
     exported: bytes = b""

@@ -64,7 +64,9 @@ def _add_segment(library: Library, blob: Blob, position: int) -> int:
         title, length, offset, flags = blob.unpack("<16s24xQI12xI", position + 72 + 80 * n)
         if offset and flags & 0xFF not in _ZERO_FILLED:
             library.sections.append(Section(f"{segment},{_name(title)}", length, segment == "__DWARF"))
-            if _name(title) == "__cstring":
+            if segment == "__DWARF":
+                library.debug.append(blob.window(offset, length))
+            elif _name(title) == "__cstring":
                 library.add_constants(blob.window(offset, length))
     return size if segment == "__LINKEDIT" else 0
 
@@ -74,6 +76,9 @@ def _add_symbols(library: Library, blob: Blob, commands: dict[int, int]) -> int:
     table, total, names, names_size = blob.unpack("<8xIIII", commands[_SYMTAB])
     local, first, defined = blob.unpack("<12xIII", commands[_DYSYMTAB])
     library.names = blob.window(names, names_size).head(MOST_TEXT)
+    library.debug += (
+        [blob.window(table, local * _SYMBOL_BYTES), blob.window(names, names_size)] if local else []
+    )
     symbols = blob.window(table + first * _SYMBOL_BYTES, defined * _SYMBOL_BYTES).head(MOST_TEXT)
     library.export_names_at(at + 1 for (at,) in struct.iter_unpack("<I12x", symbols))  # past C's underscore
     return int(local * (_SYMBOL_BYTES + names_size / max(total, 1)))

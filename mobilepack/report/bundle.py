@@ -41,16 +41,16 @@ def write(record: Record, folder: Path, photos: bool = False) -> None:
         model = None
     pictures = {case.name: folder / case.photo for case in record.cases if photos and case.photo}
     status, headline = _verdict(record.checks)
+    comparisons = (
+        each for check in record.checks for each in (check.against_eager, check.against_host) if each
+    )
+    errors = [output.error for comparison in comparisons for output in comparison.outputs]
     page = render(
         "bundle.html",
         record=record,
         status=status,
         headline=headline,
-        largest_error=max(
-            (out.error for c in record.checks if c.against_eager for out in c.against_eager.outputs),
-            key=_badness,
-            default=None,
-        ),
+        largest_error=max(errors, key=_badness, default=None),
         model=model,
         stages=outlook(record, len(model.operators) if model else 0),
         tiles=treemap.tiles(treemap.layer_nodes(model)) if model else [],
@@ -65,7 +65,8 @@ def write(record: Record, folder: Path, photos: bool = False) -> None:
 
 def _verdict(checks: tuple[Check, ...]) -> tuple[Status, str]:
     def where(status: Status) -> str:
-        return ", ".join(dict.fromkeys(check.where for check in checks if check.status == status))
+        names = dict.fromkeys(check.where for check in checks if check.status == status)
+        return "; ".join(f"the {name}" if name.startswith("host") else name for name in names)
 
     if failed := where("failed"):
         return "failed", f"The check failed on {failed}."

@@ -62,10 +62,14 @@ def trade_off_plot(optimization: Optimization) -> TradeOffPlot | None:
     # One ruined candidate would flatten all the others, so it is drawn at the top edge.
     ceiling = 5 * max(optimization.max_drop, 1)
     up = Axis.covering([min(trade.drop, ceiling) for _, trade, _ in drawn] + [optimization.max_drop])
+    ruined = any(trade.drop > up.high for _, trade, _ in drawn)
     return TradeOffPlot(
         "Time per run" if timed else "Download",
         [(n, trade, across.position(cost), min(1, up.position(trade.drop))) for n, trade, cost in drawn],
         [(f"{tick:g} ms" if timed else readable(tick), across.position(tick)) for tick in across.ticks],
-        [(f"{tick:.3g}", up.position(tick)) for tick in up.ticks],
+        [
+            (f"{tick:.3g}" + "+" * (ruined and tick > up.high - up.step / 2), up.position(tick))
+            for tick in up.ticks
+        ],
         up.position(optimization.max_drop),
     )

@@ -9,7 +9,11 @@ from mobilepack.sizing.units import readable
 
 
 def _figure(value: float) -> str:
-    return f"{value:.3g}" if value == 0 or 0.01 <= abs(value) < 1000 else f"{value:.1e}".replace("e-0", "e-")
+    return (
+        f"{value:.3g}"
+        if value == 0 or 0.01 <= abs(value) < 1000
+        else f"{value:.1e}".replace("e-0", "e-").replace(".0e", "e")
+    )
 
 
 @cache

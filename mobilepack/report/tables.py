@@ -28,7 +28,8 @@ class Table:
 def headline(report: SizeReport) -> str:
     about = "about " if report.estimated else ""
     whose = f" for {report.abi}, the largest ABI" if report.abi else ""
-    text = f"{about}{readable(report.download_bytes)} to download and {readable(report.installed_bytes)} installed{whose}."
+    download, installed = readable(report.download_bytes), readable(report.installed_bytes)
+    text = f"{about}{download} to download and {installed} installed{whose}."
     if report.baseline:
         text += f" The download changed by {readable(report.baseline.download_change_bytes, signed=True)}."
     if report.budget_bytes is not None:

@@ -8,7 +8,7 @@ import squarify
 from mobilepack.formats.facts import ModelFacts
 from mobilepack.sizing.units import readable
 
-WIDTH, HEIGHT = 1000, 400
+WIDTH, HEIGHT = 1000, 320
 _HEADING = 20
 _SMALLEST_AREA = 150  # smaller tiles are pooled, which bounds the page whatever the number of files
 
@@ -55,7 +55,7 @@ def layer_nodes(model: ModelFacts, tone: str | None = None) -> list[Node]:
 def tone_of(dtype: str | None) -> str:
     if dtype in (None, "untyped"):
         return "resources"
-    return "runtime" if dtype == "float32" else "code" if "float" in str(dtype) else "models"
+    return "models" if dtype == "float32" else "code" if "float" in str(dtype) else "runtime"
 
 
 def _place(nodes: Sequence[Node], x: float, y: float, width: float, height: float) -> Iterator[Tile]:

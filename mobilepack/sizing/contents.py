@@ -1,12 +1,10 @@
 """Telling what one file is from its content."""
 
 from functools import cache
-from pathlib import Path, PurePosixPath
-from types import SimpleNamespace
-from typing import IO, cast
+from pathlib import PurePosixPath
 
 from mobilepack import formats
-from mobilepack.binary import elf, macho
+from mobilepack.binary import deflate, elf, macho
 from mobilepack.binary.blob import Blob
 from mobilepack.binary.library import Library, Section
 from mobilepack.core.errors import MobilepackError
@@ -14,28 +12,9 @@ from mobilepack.formats import facts
 from mobilepack.formats.facts import ModelFacts
 from mobilepack.sizing import pytorch_files
 from mobilepack.sizing.results import Native
-from mobilepack.source.identify import identify
+from mobilepack.source.identify import identify_stream
 
 _PYTORCH_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".safetensors", ".mlmodel")
-
-
-class _InPlace:
-    """As much of a path as source.identify asks for, over a file inside an archive."""
-
-    def __init__(self, blob: Blob, name: str) -> None:
-        self._blob, self._name = blob, name
-
-    def __str__(self) -> str:
-        return self._name
-
-    def is_file(self) -> bool:
-        return True
-
-    def open(self, _: str) -> IO[bytes]:
-        return self._blob.stream()
-
-    def stat(self) -> SimpleNamespace:
-        return SimpleNamespace(st_size=self._blob.size)
 
 
 def read_library(blob: Blob) -> Library | None:
@@ -46,7 +25,12 @@ def read_library(blob: Blob) -> Library | None:
 def summarize(library: Library) -> Native:
     sections = [section for section in library.sections if section.bytes]
     sections.append(Section("(headers and padding)", max(0, library.size - sum(s.bytes for s in sections))))
+    sampled = sum(blob.size for blob in library.debug)
+    packed = sum(deflate.estimate(blob, share=0) for blob in library.debug)
+    debug_bytes = sum(section.bytes for section in sections if section.debug)
     return Native(
+        debug_bytes=debug_bytes,
+        debug_download_bytes=debug_bytes * packed // max(sampled, 1),
         container=library.container,
         abi=library.abi,
         bytes=library.size,
@@ -62,7 +46,7 @@ def read_model(blob: Blob, name: str) -> ModelFacts | None:
     """Raises Damaged, or MobilepackError for what source.identify refuses: `name` is for its message."""
     if model := facts.read_model(blob):
         return model
-    identity = identify(cast(Path, _InPlace(blob, name)))
+    identity = identify_stream(blob.stream(), blob.size, name)
     with facts.reading():
         return pytorch_files.read(blob, identity)
 

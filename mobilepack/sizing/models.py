@@ -2,15 +2,18 @@
 
 import posixpath
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 
 from mobilepack.binary.blob import Damaged, open_blob
 from mobilepack.core.errors import MobilepackError
-from mobilepack.core.files import files_under
+from mobilepack.core.files import files_under, total_bytes
 from mobilepack.formats import facts
 from mobilepack.formats.facts import ModelFacts
 from mobilepack.sizing import contents
 from mobilepack.sizing.units import printable
+
+_MOST_FILES = 5000
 
 
 def companion_names(model: ModelFacts, name: str) -> dict[str, int]:
@@ -38,17 +41,24 @@ def read_model_at(path: Path) -> ModelFacts | None:
     """Of a file, or of a folder such as an .mlpackage. Raises MobilepackError for one that cannot load."""
     if not path.is_dir():
         return _read_file(path)
-    # In a folder the main file may lie among empty files and pages, so their faults wait.
-    faults = []
+    if next(islice(path.rglob("*"), _MOST_FILES, None), None):
+        raise MobilepackError(
+            f"{path} holds over {_MOST_FILES:,} files, so it is not one model. Name the model itself."
+        )
+    found = []
     for file in files_under(path):
         try:
-            if model := _read_file(file):
-                return model
-        except MobilepackError as fault:
-            faults.append(fault)
-    if faults:
-        raise faults[0]
-    return None
+            found += filter(None, [_read_file(file)])
+        except MobilepackError:
+            if file.stat().st_size and file.suffix != ".html":  # a folder may hold these beside its model
+                raise
+    # Compiled code and its weights are one model, with the code there once for each system.
+    programs, weights = ([m for m in found if bool(m.weight_types) is side] for side in (False, True))
+    if len(weights) > 1 or len({model.format for model in found}) > 1:
+        raise MobilepackError(f"{path} holds {len(found)} models. Name one of them.")
+    if programs and weights:
+        return programs[0].model_copy(update={"layers": weights[0].layers}).spanning(total_bytes(path))
+    return next(iter(found), None)
 
 
 def _read_file(path: Path) -> ModelFacts | None:

@@ -31,12 +31,11 @@ def outlook(record: Record, operators: int, built_runtime_bytes: int | None = No
     basis = footprint.basis if footprint else f"The size of {record.runtime} is not known here."
     beside = ", stock runtime" if stock else ""
     stages = []
-    if record.optimization:
-        # The float model is among the candidates, and none is larger.
-        floating = max((trade.download_bytes for trade in record.optimization.trade_offs), default=0)
-        if floating > record.download_bytes:
+    for trade in record.optimization.trade_offs if record.optimization else ():
+        if trade.label == "float" and not trade.chosen:
+            label = f"Float model{beside}"
             stages.append(
-                Stage(label=f"Float model{beside}", model_bytes=floating, runtime_bytes=stock, basis=basis)
+                Stage(label=label, model_bytes=trade.download_bytes, runtime_bytes=stock, basis=basis)
             )
     now = Stage(
         label=f"This bundle{beside}",

@@ -112,7 +112,7 @@ def _archive_kind(names: set[str], suffix: str) -> Kind:
         return "AAB"
     if any(re.match(r"Payload/[^/]+\.app/", name) for name in names):
         return "IPA"
-    if "classes.jar" in names or (names and suffix == ".aar"):
+    if "classes.dex" not in names and ("classes.jar" in names or (names and suffix == ".aar")):
         return "AAR"
     return "APK" if "AndroidManifest.xml" in names or (names and suffix == ".apk") else "archive"
 

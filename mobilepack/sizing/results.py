@@ -28,10 +28,9 @@ class Native(Value):
     android: bool
     text_bytes: int
     runtimes: tuple[RuntimeFacts, ...]
-
-    @property
-    def debug_bytes(self) -> int:
-        return sum(section.bytes for section in self.sections if section.debug)
+    debug_bytes: int
+    debug_download_bytes: int
+    """Estimated."""
 
 
 @dataclass(slots=True)

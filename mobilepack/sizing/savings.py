@@ -105,7 +105,7 @@ def _unused_abis(package: Package, files: Sequence[File]) -> Iterator[Saving]:
 
 def _debug_symbols(files: Sequence[File]) -> Iterator[Saving]:
     unstripped = [(file, file.library) for file in files if file.library and file.library.debug_bytes]
-    size = sum(file.download_bytes * library.debug_bytes / library.bytes for file, library in unstripped)
+    size = sum(min(file.download_bytes, library.debug_download_bytes) for file, library in unstripped)
     unpacked = readable(sum(library.debug_bytes for _, library in unstripped))
     message = f"Strip these libraries, which hold {unpacked} of debug symbols. Upload the symbols to the store apart."
     yield _saving("debug-symbols", message, [file for file, _ in unstripped], size, measured=False)

@@ -9,8 +9,6 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-from zlib_ng import zlib_ng
-
 from mobilepack.binary import archive, macho
 from mobilepack.binary.archive import MOST_ENTRIES, Entry, Refused
 from mobilepack.binary.blob import Blob, Damaged, Memory, open_blob
@@ -34,6 +32,14 @@ _CODE_MAGIC = (
     b"\xc6\x1f\xbc\x03",
     b"\xce\xfa\xed\xfe",
 )
+_RESOURCE_MAGIC = (
+    b"\x89PNG",
+    b"\xff\xd8\xff",
+    b"\x03\0\x08\0",
+    b"RIFF",
+    b"OggS",
+    b"bpli",
+)  # most files of an app
 _SOURCE = re.compile(r"\.(kt|java|swift|cc|py|js|jsbundle)$")
 
 
@@ -115,19 +121,26 @@ class Scan:
         assert file.open
         with file.open() as blob:
             try:
-                blob = _checked(file, blob)
+                blob = Memory(blob.read(0, blob.size)) if blob.size <= _SMALL else blob
+                if file.ships and not blob.head(4).startswith(_RESOURCE_MAGIC):
+                    self._try_to_recognize(file, blob, depth)
+                listed, file.crc = file.crc, blob.crc32()
+                if file.offset is not None and file.crc != listed:
+                    raise Damaged("the checksum does not match")
             except Damaged as damage:
                 raise Damaged(f"in '{printable(file.name)}', {damage}") from None
-            try:
-                if file.ships:
-                    self._recognize(file, blob, depth)
-            except Damaged as damage:
-                if blob.head(4) not in archive.MAGIC or contents.named_as_model(file.name):
-                    file.damage = f"It is damaged: {damage}. Copy it into the app again."
-            except MobilepackError as error:
-                file.damage = str(error)
         if file.model or (file.damage and contents.named_as_model(file.name)):
             file.category = "models"
+
+    def _try_to_recognize(self, file: File, blob: Blob, depth: int) -> None:
+        """A broken file in a sound archive is a problem to report, not a reason to refuse the archive."""
+        try:
+            self._recognize(file, blob, depth)
+        except Damaged as damage:
+            if blob.head(4) not in archive.MAGIC or contents.named_as_model(file.name):
+                file.damage = f"It is damaged: {damage}. Copy it into the app again."
+        except MobilepackError as error:
+            file.damage = str(error)
 
     def _recognize(self, file: File, blob: Blob, depth: int) -> None:
         if library := contents.read_library(blob):
@@ -163,15 +176,3 @@ class Scan:
             file.category = "code"
         if any(m.model or m.library or m.members or m.test_case for m in members):
             file.members = members
-
-
-def _checked(file: File, blob: Blob) -> Blob:
-    if blob.size <= _SMALL:
-        blob = Memory(blob.read(0, blob.size))
-    crc = 0
-    for chunk in blob.chunks():
-        crc = zlib_ng.crc32(chunk, crc)
-    if file.offset is not None and crc != file.crc:
-        raise Damaged("the checksum does not match")
-    file.crc = crc
-    return blob

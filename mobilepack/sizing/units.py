@@ -7,7 +7,7 @@ from mobilepack.core.errors import MobilepackError
 
 def readable(count: float, signed: bool = False) -> str:
     sign = "-" if count < 0 else "+" if signed and count else ""
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if (value := abs(count) / scale) >= 0.9995:
             return f"{sign}{value:.{2 if value < 10 else 1}f} {unit}"
     return f"{sign}{abs(count):.0f} B"

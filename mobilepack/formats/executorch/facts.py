@@ -65,6 +65,7 @@ def read_model(blob: Blob) -> ModelFacts | None:
         outputs=tuple(_describe(n, values[index]) for n, index in enumerate(main.numbers(4, "i"))),
         operators=dict(sorted(operators.items())),
         layers=tuple(layers.values()),
+        mapped=True,
         notes=(
             "The file does not say which release wrote it. It runs on that one and the next; older ones are "
             "not promised. The app must link each backend that it calls.",

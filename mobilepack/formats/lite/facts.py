@@ -70,6 +70,7 @@ def read_model(blob: Blob) -> ModelFacts | None:
         outputs=tuple(dict(value)["type"] for schema in forward for value in schema["returns"]),
         operators=dict(sorted(operators.items())),
         layers=file.script_layers(),
+        mapped=True,
         notes=tuple(notes),
     )
 

@@ -63,7 +63,7 @@ def _has_graph(blob: Blob) -> bool:
         for number, value in protobuf.fields(blob):
             if number >= _GRAPH:
                 graph = Message(value) if number == _GRAPH and isinstance(value, Blob) else None
-                return bool(graph and graph.message(12).text(1) and graph.message(12).blobs(2))
+                return bool(graph and graph.message(12).text(1) and (graph.blobs(1) or graph.blobs(11)))
     except Damaged:
         pass
     return False
