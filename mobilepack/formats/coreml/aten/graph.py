@@ -9,6 +9,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from mobilepack.capture.export import _recurrences_keep_length
 from mobilepack.capture.program import varies
 from mobilepack.core.errors import ConversionFailed, summarize
 from mobilepack.core.signature import Signature, TensorSpec
@@ -35,7 +36,8 @@ def translate(
         raise ConversionFailed(
             "Core ML needs sizes that follow from the inputs' sizes, not from their values."
         )
-    program = program.run_decompositions(decompositions())
+    with _recurrences_keep_length():
+        program = program.run_decompositions(decompositions())
     if changed := list(program.graph_signature.buffers_to_mutate.values()):
         raise ConversionFailed(f"forward changes '{changed[0]}'. Pass such state in and out as tensors.")
     placeholders = {
