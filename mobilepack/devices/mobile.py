@@ -10,27 +10,10 @@ from filelock import FileLock
 from mobilepack import formats
 from mobilepack.core.errors import NotRun
 from mobilepack.core.files import cache_dir
-from mobilepack.core.recipe import ImageRecipe
-from mobilepack.runtimes.exchange import Job, JobCase, ModelFile
+from mobilepack.runtimes.exchange import Job, ModelFile
 
 RUN_SECONDS = 1800
 """The longest that one job may take."""
-
-
-class MobileCase(JobCase):
-    photo: bool = False
-    """Whether the one input is a whole photo, which the harness first fits to `image`, as an app would."""
-
-
-class MobileJob(Job):
-    """A job with the fields that only the phones' harnesses read."""
-
-    image: ImageRecipe | None = None
-    cases: tuple[MobileCase, ...] = ()
-
-
-def read_mobile_job(folder: Path) -> MobileJob:
-    return MobileJob.model_validate_json((folder / "job.json").read_bytes())
 
 
 def choose(kind: str, identifier: str | None, found: Mapping[str, str], none: str) -> list[str]:

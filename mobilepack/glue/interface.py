@@ -70,7 +70,7 @@ def _fields(specs: Sequence[TensorSpec]) -> list[Field]:
     positions = {spec.name: position for position, spec in enumerate(specs)}
     fields = []
     for position, spec in enumerate(specs):
-        first, *rest = _words(identifier(spec.name, set(), "value"))
+        first, *rest = _words(spec.name if spec.name[:1].isalpha() else f"value_{spec.name}")
         name = identifier(first + "".join(word.capitalize() for word in rest), taken, "value")
         fields.append(Field(spec, name, position, positions[spec.count] if spec.count else None))
     return fields

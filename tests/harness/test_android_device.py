@@ -1,6 +1,7 @@
 """`--device android`, through real adb and real adbd, on the runtimes' published Android libraries."""
 
 import shlex
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ from mobilepack import devices
 from mobilepack.core.errors import NotRun, RuntimeFailed
 from mobilepack.devices.android.device import ROOT
 from tests.harness.rig.android import wait_until
+from tests.harness.rig.jvm import ABI
 from tests.harness.rig.models import echo_on
 
 pytestmark = pytest.mark.rig
@@ -133,7 +135,13 @@ def test_a_stale_result(rig, tmp_path):
         echo_on(devices.find("android")[0], tmp_path)
 
 
-def test_a_library_that_is_not_the_runtime_is_refused(rig, tmp_path):
-    (tmp_path / "libother.so").touch()
-    with pytest.raises(NotRun, match="none of the libraries that the Android runtime loads"):
-        echo_on(devices.find("android")[0], tmp_path, library=tmp_path / "libother.so")
+def test_a_runtime_of_ones_own_comes_before_the_stock_one(rig, tmp_path):
+    [device] = devices.find("android")
+    for name, abi in [("own.aar", ABI), ("other.aar", "x86")]:
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            archive.writestr(f"jni/{abi}/libonnxruntime.so", "the reduced library")
+    with pytest.raises(NotRun, match=rf"holds no libonnxruntime\.so for {ABI}"):
+        echo_on(device, tmp_path / "other", library=tmp_path / "other.aar")
+    plant(rig, "cat ${LD_LIBRARY_PATH%%:*}/libonnxruntime.so; exit 3")
+    with pytest.raises(NotRun, match="the reduced library"):
+        echo_on(device, tmp_path / "own", library=tmp_path / "own.aar")

@@ -9,15 +9,15 @@ import pytest
 from PIL import Image
 
 import mobilepack
-from mobilepack import devices
-from mobilepack.devices import photo_parity
+from mobilepack.core.errors import CheckFailed
+from mobilepack.devices.android.device import ROOT
 from tests.harness.rig import swift
 
 pytestmark = pytest.mark.rig
 
 
 @pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
+def bundle(tmp_path_factory, warm):
     import torch
 
     folder = tmp_path_factory.mktemp("photo-bundle")
@@ -51,19 +51,16 @@ def test_two_android_devices_share_one_table(rig, bundle):
         (f"JVM ({serial})", "passed") for serial in rig.serials
     ]
     assert checks[1].runtime == "ONNX Runtime 1.32.0" and checks[1].timings is None
+    assert checks[1].facts["photos_checked"] == "2"
 
 
-def test_photo_in_parity_on_android(rig, bundle, monkeypatch):
-    [device] = devices.find("android")
-    assert photo_parity.problems(device, bundle) == []
-    fit = photo_parity.photos.fit
-    aliased = lambda photo, recipe: fit(photo, recipe.model_copy(update={"interpolation": "nearest"}))  # noqa: E731
-    monkeypatch.setattr(photo_parity.photos, "fit", aliased)
-    [problem] = photo_parity.problems(device, bundle)
-    assert problem.startswith("preprocessing:")
+def test_a_device_that_resizes_otherwise_is_blamed_on_preprocessing(rig, bundle):
+    fault = f"sed -i s/bilinear/nearest/ {ROOT}/work/job/job.json"
+    rig.adb("shell", f"echo '{fault}' >/data/fault")
+    with pytest.raises(CheckFailed, match="preprocessing"):
+        mobilepack.verify(bundle, "android")
 
 
 def test_the_swift_harness(bundle):
-    device = SwiftOnLinux(bundle.path)
-    assert mobilepack.verify(bundle, device).checks[1].status == "passed"
-    assert photo_parity.problems(device, bundle) == []
+    check = mobilepack.verify(bundle, SwiftOnLinux(bundle.path)).checks[-1]
+    assert (check.where, check.status, check.facts["photos_checked"]) == ("Swift on Linux", "passed", "2")

@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import tempfile
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,11 +20,10 @@ from mobilepack.devices.mobile import (
     RUN_SECONDS,
     exclusive,
     kept_model,
-    read_mobile_job,
     runtime_for,
     write_job_file,
 )
-from mobilepack.runtimes.exchange import Job, read_result
+from mobilepack.runtimes.exchange import Job, read_job, read_result
 
 ROOT = "/data/local/tmp/mobilepack"
 _WORK = f"{ROOT}/work"
@@ -64,7 +64,7 @@ class AndroidDevice:
         self.name = f"{self._facts.get('model', 'Android')} ({adb.serial})"
 
     def run(self, job: Path, result: Path) -> None:
-        spec = read_mobile_job(job)
+        spec = read_job(job)
         if int(self._facts.get("api_level", 0)) < MIN_SDK:
             raise NotRun(f"{self.name} is older than Android 7, which the runtimes need. Use a newer device.")
         runtime = runtime_for(spec, "android")
@@ -88,7 +88,8 @@ class AndroidDevice:
                     self._adb.shell(f"rm -rf {_WORK}")
 
     def _attempt(self, spec: Job, job: Path, result: Path, harness: Harness, facts: dict[str, str]) -> None:
-        installed = self._install(spec, job, harness)
+        with tempfile.TemporaryDirectory() as staging:
+            installed = self._install(spec, job, harness, Path(staging))
         progress.report(f"Running on {self.name}")
         libraries = f"{_WORK}/lib:{ROOT}/{installed}"
         arguments = shlex.join(f"{fact}={value}" for fact, value in facts.items())
@@ -104,12 +105,14 @@ class AndroidDevice:
             raise self._failure(status, output)
         self._adb.pull(f"{_WORK}/result/.", result)
 
-    def _install(self, spec: Job, job: Path, harness: Harness) -> str:
+    def _install(self, spec: Job, job: Path, harness: Harness, staging: Path) -> str:
         """Push what the device lacks. Returns the harness's folder, relative to ROOT."""
         abi = self._facts["abi"]
+        stock = harness.native_libraries(abi)
+        own = _own_libraries(Path(spec.library), stock, abi, staging) if spec.library else []
         installed = f"harnesses/{harness.folder.name}-{abi}"
         wanted = {
-            installed: [harness.folder / "harness.jar", *harness.native_libraries(abi)],
+            installed: [harness.folder / "harness.jar", *stock],
             kept_model(spec): [(job / spec.model.file).resolve()],
         }
         names = shlex.join(wanted)
@@ -122,7 +125,6 @@ class AndroidDevice:
         )
         present, disk = (line.split() for line in listing.splitlines()[-2:])
         missing = {name: files for name, files in wanted.items() if name not in present}
-        own = _own_libraries(spec, harness, abi)
         needed = sum(
             map(total_bytes, [job / "inputs", *own, *(f for files in missing.values() for f in files)])
         )
@@ -141,8 +143,7 @@ class AndroidDevice:
             )
         if own:
             self._adb.push(own, f"{_WORK}/lib")
-        with tempfile.TemporaryDirectory() as staging:
-            self._adb.push([job / "inputs", write_job_file(spec, Path(staging))], f"{_WORK}/job")
+        self._adb.push([job / "inputs", write_job_file(spec, staging)], f"{_WORK}/job")
         return installed
 
     def _failure(self, status: int, output: str) -> Exception:
@@ -161,15 +162,20 @@ class AndroidDevice:
         )
 
 
-def _own_libraries(spec: Job, harness: Harness, abi: str) -> list[Path]:
-    """The libraries of `--runtime` that stand in for the stock ones."""
-    if not spec.library:
-        return []
-    library = Path(spec.library)
-    stock = [file.name for file in harness.native_libraries(abi)]
-    if library.name not in stock:
+def _own_libraries(library: Path, stock: list[Path], abi: str, staging: Path) -> list[Path]:
+    """The native libraries of `--runtime`, an AAR or a single one, which are loaded in place of the stock ones."""
+    own = [library]
+    if library.suffix == ".aar":
+        with zipfile.ZipFile(library) as archive:
+            names = [
+                name for name in archive.namelist() if re.fullmatch(rf"jni/{re.escape(abi)}/[^/]+\.so", name)
+            ]
+            own = [Path(archive.extract(name, staging)) for name in names]
+    # Unless the runtime itself is replaced, the stock one would run, and pass in its name.
+    main = max(stock, key=total_bytes).name
+    if main not in [file.name for file in own]:
         raise NotRun(
-            f"{library} is none of the libraries that the Android runtime loads ({', '.join(stock)}). "
-            "Give --runtime a folder that was built for an Android target."
+            f"{library} holds no {main} for {abi}, which is what the harness loads on this device. "
+            "Give --runtime a folder that was built for its Android target."
         )
-    return [file for name in stock if (file := library.with_name(name)).exists()]
+    return own

@@ -85,7 +85,7 @@ def _project(format: str, runtime: IosRuntime, identifier: str, headers: list[st
         "ENABLE_USER_SCRIPT_SANDBOXING": "NO",  # CocoaPods' build phases write outside it
         "SWIFT_VERSION": "5",
         "SWIFT_ACTIVE_COMPILATION_CONDITIONS": format.upper(),
-        **{"SWIFT_OBJC_BRIDGING_HEADER": f"Sources/{header}" for header in headers},
+        **({"SWIFT_OBJC_BRIDGING_HEADER": f"Sources/{headers[0]}"} if headers else {}),
         **dict(runtime.settings),
     }
     package = runtime.package

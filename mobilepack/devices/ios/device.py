@@ -14,8 +14,8 @@ from mobilepack.core.errors import NotRun, RuntimeFailed
 from mobilepack.core.process import tail
 from mobilepack.core.results import Place
 from mobilepack.devices.ios.building import App, Destination, build_app
-from mobilepack.devices.mobile import exclusive, kept_model, read_mobile_job, runtime_for, write_job_file
-from mobilepack.runtimes.exchange import read_result
+from mobilepack.devices.mobile import exclusive, kept_model, runtime_for, write_job_file
+from mobilepack.runtimes.exchange import read_job, read_result
 
 _NOT_RUN = "mobilepack not run"
 """How the harness says that it could not try the job. Neither launcher passes on an app's exit status."""
@@ -55,7 +55,7 @@ class IosDevice:
         self.place = target.place
 
     def run(self, job: Path, result: Path) -> None:
-        spec, target = read_mobile_job(job), self._target
+        spec, target = read_job(job), self._target
         runtime = runtime_for(spec, "ios")
         if runtime.substitute:
             raise NotRun(runtime.substitute)
