@@ -63,7 +63,12 @@ def _row_axis(expected: Array, actual: Array) -> int | None:
 def _pair(
     ours: Tensors, theirs: Tensors, scales: Mapping[str, Scale], tolerance: float
 ) -> tuple[Array, Array, str] | None:
-    detections, score = _are_detections(ours), _score_column(ours)
+    score = _score_column(ours)
+    # Boxes of a fixed number and in no order are a grid or a batch, in which the place is the meaning.
+    listed = score is not None or any(
+        scales[name].varies or rows.dtype.kind == "i" for name, rows in ours.items()
+    )
+    detections = listed and _have_boxes(ours)
     if not detections and (score is None or len(ours) < 2):
         return None
     wanted, got = (len(next(iter(side.values()))) for side in (ours, theirs))
@@ -88,7 +93,7 @@ def _pair(
     return left, right, note + (", but for a near tie at the cut-off" if lone.size else "")
 
 
-def _are_detections(rows: Tensors) -> bool:
+def _have_boxes(rows: Tensors) -> bool:
     floats = [array for array in rows.values() if array.dtype.kind == "f"]
     if {1, 4} <= {array.shape[1] for array in floats}:
         return True

@@ -37,11 +37,16 @@ def _chunks(subject: Subject, samples: Iterable[Tensors]) -> Iterator[Any]:
         modules = list(subject.flat.model.modules())
         for module in modules:
             yield from _values(
-                [type(module).__qualname__, {**vars(module), "_modules": list(module._modules)}], 0
+                [
+                    type(module).__qualname__,
+                    {**vars(module), "_modules": [name for name, _ in module.named_children()]},
+                ],
+                0,
             )
-            if isinstance(module, torch.jit.ScriptModule) and hasattr(module, "forward"):
-                yield from _values([module.code_with_constants[0], module.state_dict()], 0)
-                yield from _values(list(module.code_with_constants[1].const_mapping.values()), 0)
+        if isinstance(script := subject.flat.model, torch.jit.ScriptModule):
+            graph = script.inlined_graph
+            constants = [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]
+            yield from _values([graph.str(), constants, script.state_dict()], 0)
         for kind in dict.fromkeys(base for module in modules for base in type(module).__mro__):
             if not kind.__module__.startswith("torch.nn"):
                 yield from _values(

@@ -7,9 +7,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from mobilepack.core.errors import MobilepackError
 from mobilepack.core.recipe import ImageRecipe, TextRecipe
-from mobilepack.core.signature import TensorSpec
+from mobilepack.core.signature import Tensors, TensorSpec
 from mobilepack.source import arrays, photos
 from mobilepack.source.config import RECIPE_EXAMPLE
 from mobilepack.source.declared import Declared, Dynamic
@@ -92,7 +94,7 @@ def _from_path(loaded: Loaded, parameters: Parameters, path: Path, declared: Seq
         return _from_photos(loaded.image, parameters, pictures)
     if tensors:
         paths = list(tensors.values())
-        return from_arrays(parameters, Samples(list(tensors), lambda index: arrays.read_arrays(paths[index])))
+        return from_arrays(parameters, Samples(list(tensors), lambda index: _read_case(paths[index], loaded)))
     if path.is_dir():
         raise MobilepackError(
             f"{path} holds no photos and no .npz files. Name a folder that does, or a text file."
@@ -101,6 +103,16 @@ def _from_path(loaded: Loaded, parameters: Parameters, path: Path, declared: Seq
     return _from_text(
         loaded, parameters, {f"line {n}": line.strip() for n, line in lines if line.strip()}, declared
     )
+
+
+def _read_case(path: Path, loaded: Loaded) -> Tensors:
+    """NumPy makes float64 unless told otherwise, and a float32 model cannot take it."""
+    case = arrays.read_arrays(path)
+    if loaded.module is None or not any(
+        weight.dtype == torch.float64 for weight in loaded.module.parameters()
+    ):
+        return {name: a.astype("float32") if a.dtype == "float64" else a for name, a in case.items()}
+    return case
 
 
 def _list(folder: Path) -> dict[str, Path]:

@@ -18,6 +18,7 @@ from mobilepack.source import variants
 from mobilepack.source.declared import Dynamic
 from mobilepack.source.flat import Flat
 from mobilepack.source.interface import Interface, Parameters, from_calls
+from mobilepack.source.rounding import decided_by_rounding
 
 MAX_REAL_CASES = 8
 
@@ -97,6 +98,12 @@ def make_cases(
     for kind in variants.KINDS:
         maker.add(kind, kind, {})
     cases += maker.cases
+    if any("?" in _output_spec(name, specs, cases).shape for name in base.outputs):
+        cases = [
+            case
+            for case in cases
+            if case.origin == "sample" or case is base or not decided_by_rounding(run, case)
+        ]
     first = max(cases, key=lambda case: _suits_capture(specs, case))
     cases.sort(key=lambda case: case is not first)
     outputs = tuple(_output_spec(name, specs, cases) for name in base.outputs)

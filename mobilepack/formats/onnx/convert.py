@@ -12,6 +12,7 @@ import torch
 from mobilepack.core.errors import ConversionFailed
 from mobilepack.core.model import Captured
 from mobilepack.core.signature import Signature
+from mobilepack.formats.onnx import nms
 
 
 def to_onnx(
@@ -28,6 +29,7 @@ def to_onnx(
         )
         assert exported
         model = exported.model
+        nms.stop_early(model.graph)
     elif captured.script is not None:
         model = _from_script(captured, opset)
     else:
