@@ -23,7 +23,7 @@ Converts = Callable[[Subject, str], str | None]
 
 _SEARCH_SECONDS = 120
 _CASES = 3
-_PLACE = re.compile(r"at (\S.*?\.py):(\d+)")
+_PLACE = re.compile(r"(?:, |^)at ([^\n]+?\.py):(\d+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
 
 from mobilepack.capture import axes, lines, rewrites, shortcuts
 from mobilepack.capture.lenient import Assumed, lenient
-from mobilepack.capture.program import runner
+from mobilepack.capture.program import runner, varies
 from mobilepack.capture.proof import prove, tensors
 from mobilepack.core.model import Captured, Subject
 from mobilepack.core.signature import Signature
@@ -46,9 +46,23 @@ def capture(subject: Subject, flat: torch.nn.Module) -> Captured:
     if assumed.checks:
         places = ", ".join(sorted(f"{line.file.rpartition('/')[2]}:{line.number}" for line in assumed.checks))
         notes.append(f"The model's own checks of its input are left out ({places}).")
+    signature = _with_varying_outputs(signature, program)
     return Captured(
         "export", signature, tensors(subject.cases[0].inputs), program=program, notes=tuple(notes)
     )
+
+
+def _with_varying_outputs(signature: Signature, program: ExportedProgram) -> Signature:
+    """A count that was the same in every case may still vary."""
+    if not varies(program):
+        return signature
+    results: Any = program.graph.output_node().args[0]
+    outputs = []
+    for spec, result in zip(signature.outputs, results[-len(signature.outputs) :], strict=True):
+        sizes = zip(spec.shape, result.meta["val"].shape, strict=True)
+        shape = tuple("?" if free_unbacked_symbols(size) else seen for seen, size in sizes)
+        outputs.append(spec.model_copy(update={"shape": shape}))
+    return signature.model_copy(update={"outputs": tuple(outputs)})
 
 
 def _export(
@@ -57,7 +71,7 @@ def _export(
     with torch.no_grad(), ExitStack() as stack:
         stack.enter_context(lines.recorded_by_export())
         if signature.axes:
-            stack.enter_context(_recurrences_keep_length())
+            stack.enter_context(recurrences_keep_length())
         shapes = axes.dynamic_shapes(signature, example, proven)
         return torch.export.export(module, example, dynamic_shapes=shapes, strict=False)
 
@@ -110,7 +124,7 @@ def _drop_unused(program: ExportedProgram) -> None:
 
 
 @contextmanager
-def _recurrences_keep_length() -> Iterator[None]:
+def recurrences_keep_length() -> Iterator[None]:
     """To learn the shapes of a recurrent layer's results, torch unrolls it, which fixes its length."""
 
     def shapes(x: Any, state: Any, *options: Any) -> tuple[torch.Tensor, ...]:

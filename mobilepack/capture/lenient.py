@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
@@ -29,6 +30,8 @@ class _Builtin(type):
 
 
 class _Int(int, metaclass=_Builtin):
+    dtype = np.dtype(int)  # NumPy takes the class for this type
+
     def __new__(cls, value: Any = 0, *base: Any) -> Any:
         if isinstance(value, torch.Tensor):
             value = (value.long() if value.is_floating_point() or value.dtype == torch.bool else value).item()
@@ -36,6 +39,8 @@ class _Int(int, metaclass=_Builtin):
 
 
 class _Float(float, metaclass=_Builtin):
+    dtype = np.dtype(float)
+
     def __new__(cls, value: Any = 0.0) -> Any:
         return torch.sym_float(value.item() if isinstance(value, torch.Tensor) else value)
 

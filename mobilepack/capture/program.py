@@ -1,6 +1,5 @@
 """Questions that every user of an exported program has."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -12,18 +11,22 @@ from torch.utils._pytree import tree_leaves
 from mobilepack.capture.proof import Run
 
 
-def varying_nodes(program: ExportedProgram) -> Iterator[torch.fx.Node]:
-    """The nodes that give a number, or a tensor of a shape, that depends on the input's values."""
-    for node in program.graph.nodes:
-        values = tree_leaves(node.meta.get("val"))
-        symbolic = torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool
-        if any(isinstance(value, symbolic) and free_unbacked_symbols(value) for value in values):
-            yield node
+def depends_on_data(value: Any) -> bool:
+    """Whether a node's `val` holds a number, or a tensor of a shape, that depends on the input's values."""
+    symbolic = torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool
+    return any(isinstance(leaf, symbolic) and free_unbacked_symbols(leaf) for leaf in tree_leaves(value))
 
 
 def varies(program: ExportedProgram) -> bool:
     """Whether a runtime must size its tensors as it goes. If it cannot, it needs the route `padded`."""
-    return any(varying_nodes(program))
+    return any(depends_on_data(node.meta.get("val")) for node in program.graph.nodes)
+
+
+def recurs_freely(node: torch.fx.Node) -> bool:
+    """Whether the node is a recurrent layer over a dynamic axis, which cannot be unrolled but by the route `padded`."""
+    if getattr(node.target, "_opname", None) not in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+        return False
+    return not isinstance(node.meta["val"][0].shape[int(bool(node.args[-1]))], int)
 
 
 def runner(program: ExportedProgram) -> Run:

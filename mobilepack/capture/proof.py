@@ -13,8 +13,10 @@ Run = Callable[..., Sequence[torch.Tensor]]
 
 
 def tensors(inputs: Tensors) -> tuple[torch.Tensor, ...]:
-    """Copies, since a model may change its inputs in place."""
-    return tuple(torch.tensor(array) for array in inputs.values())
+    """Copies, since a model may change its inputs in place; row-major, since a graph records their strides."""
+    return tuple(
+        torch.tensor(array).clone(memory_format=torch.contiguous_format) for array in inputs.values()
+    )
 
 
 def mismatch(run: Run, signature: Signature, cases: Sequence[Case], tolerance: float) -> str | None:

@@ -5,7 +5,7 @@ import torch
 import torchvision.ops as ops
 from torch import nn
 
-from mobilepack.capture.program import runner, varies
+from mobilepack.capture.program import recurs_freely, runner, varies
 from mobilepack.capture.routes import Captures
 from mobilepack.core.errors import ConversionFailed
 from tests.capture.helpers import Function, random_boxes, subject_of, unseen, wrong_on
@@ -98,3 +98,11 @@ def distinct_values(x):
 def test_an_operator_without_a_rule_is_named_with_its_line():
     with pytest.raises(ConversionFailed, match=r"(?s)unique.*test_padded.py:\d+.*torch.unique"):
         Captures(subject_of(Function(distinct_values), (torch.randn(9),))).get("padded")
+
+
+def test_a_recurrent_layer_runs_at_the_longest_length_of_its_axis():
+    model = Function(lambda x, lstm: lstm(x), nn.LSTM(3, 2, batch_first=True, bidirectional=True))
+    subject = subject_of(model, (torch.randn(2, 4, 3),), inputs=("x:2xtime=1..7x3",))
+    captured = Captures(subject).get("padded")
+    assert not any(map(recurs_freely, captured.program.graph.nodes))
+    assert wrong_on(captured, subject.cases) is None

@@ -9,16 +9,15 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.traceback import preserve_node_meta
 from torch.utils._pytree import tree_leaves
 
 from mobilepack.capture import lines
 from mobilepack.capture.export import export_again
-from mobilepack.capture.padded import arithmetic, boxes, indexing, numbers, shapes  # noqa: F401 (they hold rules)
+from mobilepack.capture.padded import arithmetic, boxes, indexing, numbers, recurrent, shapes  # noqa: F401
 from mobilepack.capture.padded.call import RULES, Call, Shared
 from mobilepack.capture.padded.values import Number, Padded, Rows, Unsupported, lift
-from mobilepack.capture.program import runner, varies
+from mobilepack.capture.program import depends_on_data, recurs_freely, runner, varies
 from mobilepack.capture.proof import prove
 from mobilepack.core.errors import ConversionFailed
 from mobilepack.core.model import Captured, Subject
@@ -29,7 +28,7 @@ from mobilepack.core.tree import identifier
 def capture(subject: Subject, exported: Captured) -> Captured:
     program = exported.program
     assert program is not None
-    if not varies(program) and not any(_is_torchvision(node.target) for node in program.graph.nodes):
+    if not varies(program) and not any(_needs_rule(node) for node in program.graph.nodes):
         raise ConversionFailed("It does not apply: no shape depends on the data.")
     if any(_writes_in_place(node) for node in program.graph.nodes):
         program = program.run_decompositions({})
@@ -41,8 +40,9 @@ def capture(subject: Subject, exported: Captured) -> Captured:
     return replace(exported, route="padded", signature=module.signature, program=padded, notes=notes)
 
 
-def _is_torchvision(target: Any) -> bool:
-    return getattr(target, "namespace", None) == "torchvision"
+def _needs_rule(node: torch.fx.Node) -> bool:
+    """Even where no shape depends on the data."""
+    return getattr(node.target, "namespace", None) == "torchvision" or recurs_freely(node)
 
 
 def _writes_in_place(node: torch.fx.Node) -> bool:
@@ -56,10 +56,7 @@ def _writes_in_place(node: torch.fx.Node) -> bool:
         returns = getattr(getattr(written.target, "_schema", None), "returns", None)
         if returns and returns[0].alias_info is None:
             return False
-    values = [other.meta.get("val") for other in node.all_input_nodes]
-    return any(
-        free_unbacked_symbols(value) for value in values if isinstance(value, torch.Tensor | torch.SymInt)
-    )
+    return any(depends_on_data(other.meta.get("val")) for other in node.all_input_nodes)
 
 
 class _PaddedModule(torch.nn.Module):
@@ -108,12 +105,12 @@ class _Interpreter(torch.fx.Interpreter):
         args, kwargs = self.fetch_args_kwargs_from_env(node)
         expected, target = node.meta.get("val"), node.target
         varying = any(isinstance(value, Padded | Number) for value in tree_leaves((args, kwargs)))
-        if not (varying or _is_torchvision(target) or (expected is not None and _is_unbacked(expected))):
+        if not (varying or _needs_rule(node) or depends_on_data(expected)):
             return super().run_node(node)
         try:
             with self._set_current_node(node):
                 if not hasattr(target, "_schema"):
-                    return numbers.compute(target, args, expected)
+                    return self._settle(numbers.compute(target, args), expected)
                 return self._settle(self._apply(node, args, kwargs), expected)
         except Unsupported as error:
             raise ConversionFailed(
@@ -153,13 +150,6 @@ class _Interpreter(torch.fx.Interpreter):
                 result = result.packed(dim, int(size))
                 result = replace(result, rows={axis: own for axis, own in result.rows.items() if axis != dim})
         return result if result.rows or result.positions else result.data
-
-
-def _is_unbacked(expected: Any) -> bool:
-    symbolic = torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool
-    return any(
-        isinstance(value, symbolic) and free_unbacked_symbols(value) for value in tree_leaves(expected)
-    )
 
 
 def _outputs(

@@ -16,7 +16,7 @@ _ROUNDS = 48
 def nms(call: Call) -> Padded:
     """Greedy NMS as a fixed number of matrix rounds over the best candidates, which proves its own result.
 
-    It is exact once a round changes nothing, provided that every candidate took part or that enough were kept.
+    It is exact if every candidate took part and the last round changed nothing, or if enough results are final.
     """
     boxes, scores, threshold = call.arguments.values()
     pair = [lift(boxes), Padded(lift(scores).data[:, None], lift(scores).rows)]
@@ -41,9 +41,12 @@ def nms(call: Call) -> Padded:
 
     rows = Rows(kept[0] > 0)
     if not certain:
-        settled = (kept - previous).abs().sum() < 0.5
-        complete = (count <= size) | (rows.count >= wanted) if wanted else count <= size
-        call.shared.conditions.append(settled & complete)
+        changed = (kept != previous)[0]
+        exact = (changed.float().sum() < 0.5) & (count <= size)
+        if wanted:  # no box depends on a worse one, so what is above the first change is final
+            final = score > torch.where(changed, score, -torch.inf).amax(0)
+            exact = exact | ((rows.mask & final).float().sum() >= wanted)
+        call.shared.conditions.append(exact)
         call.shared.notes.append(f"NMS runs {_ROUNDS} rounds over the best {size} boxes.")
     return Padded(best, {0: rows}, Positions(source))
 

@@ -24,11 +24,11 @@ _ON_TENSORS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def compute(function: Any, arguments: Sequence[Any], expected: Any) -> Number:
+def compute(function: Any, arguments: Sequence[Any]) -> Number:
     if function is torch.sym_sum:
         total, *rest = arguments[0]
         for term in rest:
-            total = compute(operator.add, [total, term], None)
+            total = compute(operator.add, [total, term])
         return total  # type: ignore[no-any-return]
     if function not in _ON_TENSORS and getattr(operator, function.__name__, None) is not function:
         raise Unsupported("it has no form on tensors")

@@ -93,7 +93,7 @@ def _multiscale_roi_align(
 def _paste_masks(masks: Tensor, boxes: Tensor, img_shape: Any, padding: int = 1) -> Tensor:
     """Resizing a mask into its box is a product with one matrix on each side."""
     side = masks.shape[-1] + 2 * padding
-    growth = int(side) / int(masks.shape[-1])
+    growth = side / masks.shape[-1]
 
     def weights(low: Tensor, high: Tensor, size: int) -> Tensor:
         centre, half = (high + low) * 0.5, (high - low) * 0.5 * growth

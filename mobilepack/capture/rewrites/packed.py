@@ -1,28 +1,13 @@
 """Packed sequences as padded ones with a mask. No phone runtime but lite has packing."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import rnn
 
-_SHUT = 1e4  # saturates a gate, and fits in float16
-
-
-@dataclass
-class _Masked:
-    """Stands in for a PackedSequence."""
-
-    steps: Tensor
-    """Time first."""
-    lengths: Tensor
-
-    def time(self) -> Tensor:
-        return torch.arange(self.steps.shape[0])[:, None]
-
-    def valid(self) -> Tensor:
-        return (self.time() < self.lengths)[:, :, None]
+from mobilepack.capture.rewrites import recurrence
+from mobilepack.capture.rewrites.recurrence import Sequences
 
 
 def replacements() -> list[tuple[Any, Any, str]]:
@@ -31,16 +16,16 @@ def replacements() -> list[tuple[Any, Any, str]]:
     return [(rnn.pack_padded_sequence, _pack, note), (rnn.pad_packed_sequence, _pad, note), *layers]
 
 
-def _pack(input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> _Masked:
+def _pack(input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> Sequences:
     if not isinstance(lengths, Tensor):
         lengths = torch.stack([n if isinstance(n, Tensor) else torch.full((), n) for n in lengths])
-    return _Masked(input.transpose(0, 1) if batch_first else input, lengths.long().reshape(-1))
+    return Sequences(input.transpose(0, 1) if batch_first else input, lengths.long().reshape(-1))
 
 
 def _pad(
     sequence: Any, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
 ) -> Any:
-    if not isinstance(sequence, _Masked):
+    if not isinstance(sequence, Sequences):
         return NotImplemented
     steps = torch.where(sequence.valid(), sequence.steps, padding_value)
     length: Any = total_length
@@ -57,51 +42,12 @@ def _pad(
 
 
 def _run(self: Any, input: Any, hx: Any = None) -> Any:
-    """One layer and direction at a time, each with its padding last, where it cannot reach a valid step."""
-    if not isinstance(input, _Masked):
+    if not isinstance(input, Sequences):
         return NotImplemented
-    directions = 2 if self.bidirectional else 1
     if hx is None:
         sizes = [self.proj_size or self.hidden_size, self.hidden_size][: 2 if self.mode == "LSTM" else 1]
-        hx = [input.steps.new_zeros(self.num_layers * directions, input.steps.shape[1], n) for n in sizes]
+        hx = [input.steps.new_zeros(len(self._all_weights), input.steps.shape[1], size) for size in sizes]
     start = [hx] if isinstance(hx, Tensor) else list(hx)
-    last, time, valid = input.lengths - 1, input.time(), input.valid()
-    backwards = torch.where(time <= last, last - time, time)
-    steps, ends = torch.where(valid, input.steps, 0.0), []
-    for layer in range(self.num_layers):
-        outputs = []
-        for direction in range(directions):
-            index = layer * directions + direction
-            weights = [getattr(self, name) for name in self._all_weights[index]]
-            state = [tensor[index : index + 1] for tensor in start]
-            x = _at(steps, backwards) if direction else steps
-            output = _layer(self, x, state, weights)[0]
-            ends.append([_at(output, last[None])])
-            if self.mode == "LSTM":
-                ends[-1].append(_last_cell(self, x, valid, state, weights))
-            outputs.append(_at(output, backwards) if direction else output)
-        steps = torch.cat(outputs, 2)
-    final = tuple(torch.cat(tensors) for tensors in zip(*ends, strict=True))
-    return _Masked(steps, input.lengths), final if self.mode == "LSTM" else final[0]
-
-
-def _layer(module: Any, x: Tensor, state: list[Tensor], weights: list[Tensor]) -> Any:
-    first = state if module.mode == "LSTM" else state[0]
-    return getattr(torch, module.mode.lower())(x, first, weights, module.bias, 1, 0.0, False, False, False)
-
-
-def _last_cell(module: Any, x: Tensor, valid: Tensor, state: list[Tensor], weights: list[Tensor]) -> Any:
-    """Cell states are not among an LSTM's outputs, so one more input holds the cell still over the padding.
-
-    This second run is dropped from the graph unless the model uses its result.
-    """
-    gates = torch.tensor([-_SHUT, _SHUT, 0.0, 0.0]).repeat_interleave(module.hidden_size)
-    widened = [torch.cat([weights[0], gates[:, None]], 1), *weights[1:]]
-    return _layer(module, torch.cat([x, 1 - valid.to(x.dtype)], 2), state, widened)[2]
-
-
-def _at(steps: Tensor, times: Tensor) -> Tensor:
-    """Each sequence's steps at its own times."""
-    batch, features = steps.shape[1], steps.shape[2]
-    rows = (times * batch + torch.arange(batch)).reshape(-1)
-    return steps.reshape(-1, features).index_select(0, rows).reshape(times.shape[0], batch, features)
+    weights = [getattr(self, name) for name in self._flat_weights_names]
+    steps, *final = recurrence.run(self.mode.lower(), input, start, weights, self.bias, self.bidirectional)
+    return Sequences(steps, input.lengths), tuple(final) if self.mode == "LSTM" else final[0]
