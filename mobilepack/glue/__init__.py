@@ -4,14 +4,15 @@ import shutil
 from pathlib import Path
 
 from mobilepack import formats
+from mobilepack.bundle.folder import APP_DIR
 from mobilepack.core.record import Record
 from mobilepack.glue.interface import Interface
 from mobilepack.glue.rendering import render
 from mobilepack.runtimes.mobile import kotlin_sources, swift_sources
 
 
-def write(record: Record, folder: Path, labels: list[str] | None) -> None:
-    """Add the typed class, its support code and the build settings to a bundle's `app/` folder.
+def write(record: Record, bundle: Path, labels: list[str] | None) -> None:
+    """Add the typed class, its support code and the build settings to the `app/` folder of `bundle`.
 
     Writes nothing for a format that has no glue on the bundle's platform.
     """
@@ -19,7 +20,7 @@ def write(record: Record, folder: Path, labels: list[str] | None) -> None:
     if describe is None:
         return
     runtime = describe(record.runtime_version)
-    model = Interface(record, labels)
+    model, folder = Interface(record, labels), bundle / APP_DIR
     if record.platform == "android":
         support = kotlin_sources("runtime", "android", record.format)
         support_folder = folder / "kotlin" / "mobilepack"

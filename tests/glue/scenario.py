@@ -75,9 +75,10 @@ MODELS = {
 }
 
 
-def write_glue(folder: Path, platform: str) -> None:
+def write_glue(folder: Path, platform: str) -> Path:
     for name, (inputs, labels, fields) in MODELS.items():
         glue.write(record(name, platform, inputs, **fields), folder, labels)
+    return folder / "app"
 
 
 def pictures():

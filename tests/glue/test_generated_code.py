@@ -22,8 +22,7 @@ HERE = Path(__file__).parent
 @pytest.fixture(scope="module")
 def kotlin(tmp_path_factory):
     """The glue's folder, the runtime's, and the jars of the app."""
-    app = tmp_path_factory.mktemp("app")
-    scenario.write_glue(app, "android")
+    app = scenario.write_glue(tmp_path_factory.mktemp("bundle"), "android")
     runtime = fetch(formats.part("onnx", "glue").android(ORT_VERSION).artifacts)
     libraries = jars(runtime, fetch(compiling.LIBRARIES))
     sources = [*files_under(app / "kotlin"), HERE / "Driver.kt"]
@@ -51,9 +50,10 @@ def test_kotlin(kotlin, tmp_path):
 def test_a_release_build_works_only_with_the_keep_rules(kotlin, tmp_path, with_rules):
     app, runtime, classes = kotlin
     base = tmp_path / "base.pro"
-    # The second rule is one of the Android Gradle plugin's defaults.
+    # The second and third rules are among the Android Gradle plugin's defaults.
     base.write_text(
-        "-keep class DriverKt { *; }\n-keepclasseswithmembernames,includedescriptorclasses class * { native <methods>; }\n"
+        "-keep class DriverKt { *; }\n"
+        "-keepclasseswithmembernames,includedescriptorclasses class * { native <methods>; }\n"
         "-keepclassmembers enum * { public static **[] values(); public static ** valueOf(java.lang.String); }\n"
         "-dontwarn **\n"
     )
@@ -83,8 +83,7 @@ def test_a_release_build_works_only_with_the_keep_rules(kotlin, tmp_path, with_r
 
 
 def test_swift(tmp_path):
-    app = tmp_path / "app"
-    scenario.write_glue(app, "ios")
+    app = scenario.write_glue(tmp_path, "ios")
     sources = [file for file in app.glob("swift/*.swift") if "+Apple" not in file.name] + [
         HERE / "main.swift"
     ]

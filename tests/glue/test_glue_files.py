@@ -18,7 +18,7 @@ def write(folder, platform, format, version=None, labels=None):
     glue.write(
         record("my net", platform, SCORES, format, version, model_file=f"model{known.suffix}"), folder, labels
     )
-    return {file.name: file.read_text() for file in folder.rglob("*") if file.is_file()}
+    return {file.name: file.read_text() for file in folder.glob("app/**/*") if file.is_file()}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,9 @@ def test_only_a_row_of_scores_is_classified():
 
 
 def test_no_framework_is_imported():
-    code = "import sys, mobilepack.glue; from mobilepack import formats; [formats.part(n, 'glue') for n in formats.names()]"
+    code = (
+        "import sys; from mobilepack import formats, glue; [formats.part(n, 'glue') for n in formats.names()]"
+    )
     modules = subprocess.check_output(
         [sys.executable, "-c", f"{code}; print(*sys.modules)"], text=True
     ).split()
