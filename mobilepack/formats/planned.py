@@ -17,6 +17,7 @@ from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
 from mobilepack.core.model import ExportRequest
 from mobilepack.formats.programs import Draft, tidied
+from mobilepack.optimize.activations import is_global_mean
 from mobilepack.optimize.network import aten, operand, shape
 from mobilepack.optimize.plan import Gate, Plan, Range, Weight
 
@@ -81,6 +82,10 @@ class Lowering:
                 user.replace_input_with(node, result)
             if not node.users and users and node.op != "placeholder":
                 graph.erase_node(node)
+        for node in self.bytes:  # Converters fuse a dequantize into its reader only if it has no other.
+            for user in list(node.users)[1:]:
+                with graph.inserting_before(user):
+                    user.replace_input_with(node, self.like(node, *node.args))
         return replace(
             self._request,
             captured=replace(self._request.captured, program=self.draft.finish(), script=None, plan=None),
@@ -95,6 +100,11 @@ class Lowering:
             return self.weight(value) if isinstance(value, Weight) else self.constant(value)
         if gate := plan.gates.get(node.name):
             return self.gated(node, gate)
+        if node.name in plan.ranges and is_global_mean(node):
+            pooled = self.global_mean(operand(node))
+            if len(shape(node)) == 4:
+                return pooled
+            return self.call(aten.flatten.using_ints, self.through_byte(pooled, plan.ranges[node.name]), 1)
         layer = plan.layers.get(node.name)
         if layer is None:
             return node
@@ -138,6 +148,9 @@ class Lowering:
             127,
             torch.int8,
         )
+
+    def global_mean(self, source: Node) -> Node:
+        return self.call(aten.mean.dim, source, [-1, -2], True)
 
     def zero_points(self, weight: Weight) -> Node | None:
         return None

@@ -181,7 +181,7 @@ class Survey:
         watched: Mapping[Node, int],
         seed: int,
     ) -> None:
-        """A factor wider than `widest` (rows, columns) keeps only its diagonal. `watched` gives tensors' channel axes."""
+        """A factor wider than `widest` (rows, columns) keeps only its diagonal. `watched` has channel axes."""
         self._network, self._watched, self._count = network, watched, 0
         self._generator = torch.Generator().manual_seed(seed)
         self._sums = {
@@ -195,36 +195,18 @@ class Survey:
         self.seen = {node: Seen() for node in watched}
 
     def add(self, inputs: Sequence[Tensor], probe: Probe) -> None:
-        sources: dict[Node, Tensor] = {}
-        tensors: dict[Node, Tensor] = dict(self._spatial)
-
-        def tap(node: Node, args: tuple[Any, ...], result: Any) -> None:
-            if (node in self._sums or node in self.seen) and result.numel():
-                tensors[node] = result.requires_grad_()
-                if node in self._sums:
-                    sources[node] = args[self._sums[node].layer.is_embedding].detach()
-
-        value = probe(
-            self._network.run([tensor.clone() for tensor in inputs], tap, self._spatial), self._generator
+        wanted = dict.fromkeys([*self._sums, *self.seen])
+        values, gradients = self._network.differentiate(
+            inputs, wanted, lambda outputs: probe(outputs, self._generator), self._spatial
         )
         self._count += 1
-        gradients: dict[Node, Tensor] = {}
-        if value.requires_grad and tensors:
-            found = torch.autograd.grad(value, list(tensors.values()), allow_unused=True)
-            gradients = {
-                node: one
-                for node, one in zip(tensors, found, strict=True)
-                if one is not None and one.sum().isfinite()
-            }
-        for node, source in sources.items():
-            if node in gradients and (_is_pointwise(self._sums[node].layer) or node.args[1] in gradients):
-                self._sums[node].add(
-                    source,
-                    gradients[node],
-                    gradients.get(operand(node, 1)) if operand(node, 1) in self._spatial else None,
-                )
-        for node in self.seen.keys() & tensors.keys():
-            self.seen[node].add(tensors[node], gradients.get(node), self._watched[node])
+        for node, sums in self._sums.items():
+            weight = None if _is_pointwise(sums.layer) else operand(node, 1)
+            if node in gradients and (weight is None or weight in gradients):
+                sums.add(values[sums.layer.source], gradients[node], gradients[weight] if weight else None)
+        for node, seen in self.seen.items():
+            if values[node].numel():
+                seen.add(values[node], gradients.get(node), self._watched[node])
 
     def curvatures(self) -> dict[Node, Curvature]:
         """Layers that no gradient reached are left out."""

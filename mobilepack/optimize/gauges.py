@@ -1,4 +1,4 @@
-"""The harm done to one output, in points, with no labels. Each gauge learns its output from the float model's answers."""
+"""The harm done to one output, in points, with no labels. A gauge learns its output from the float model."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from mobilepack.parity.error import ordinary
 
 WRECKED = 100.0
 _PER_VARIANCE = 400.0  # One point is an error of 5% of the channel's spread.
+_HARD_SAMPLES = 4  # Near ties suffer several times the usual noise. This sets only the search's first guess.
 _MANY_CLASSES = 100
 _NARROW = 8
 
@@ -51,7 +52,9 @@ class Classes:
         self._sharpness = float(sharpness[(confidence - wanted).abs().argmin()])
         self.plausible = 0.03 < self._sharpness < 3 and len(logits.argmax(1).unique()) > 1
         best = (logits * self._sharpness).softmax(1).topk(2).values
-        self._per_variance = float(25 * (best.prod(1) / best.sum(1)).mean()) * self._sharpness**2
+        self._per_variance = (
+            float(25 * _HARD_SAMPLES * (best.prod(1) / best.sum(1)).mean()) * self._sharpness**2
+        )
 
     def _logits(self, scores: Tensor) -> Tensor:
         scores = scores.reshape(-1, scores.shape[-1]).float()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,3 +114,28 @@ class Network:
         known, given = {**self.constants, **(replaced or {})}, iter(inputs)
         values = [known[node] if node in known else next(given) for node in self._inputs]
         return list(_Watched(self.program.graph_module, tap).run(*values))
+
+    def differentiate(
+        self,
+        inputs: Sequence[Tensor],
+        nodes: Collection[Node],
+        scalar: Callable[[list[Tensor]], Tensor],
+        weights: Mapping[Node, Tensor],
+    ) -> tuple[dict[Node, Tensor], dict[Node, Tensor]]:
+        """The values of `nodes` and of layers' inputs; and the finite gradients of `nodes` and `weights`."""
+        sources = {layer.source for layer in self.layers.values()}
+        values, tracked = {}, dict(weights)
+
+        def tap(node: Node, _: tuple[Any, ...], result: Any) -> None:
+            if node in nodes or node in sources:
+                values[node] = result.detach()
+            if node in nodes and result.numel():
+                tracked[node] = result.requires_grad_()
+
+        value = scalar(self.run([tensor.detach() for tensor in inputs], tap, weights))
+        if not (value.requires_grad and tracked):
+            return values, {}
+        found = zip(
+            tracked, torch.autograd.grad(value, list(tracked.values()), allow_unused=True), strict=True
+        )
+        return values, {node: one for node, one in found if one is not None and one.sum().isfinite()}

@@ -72,6 +72,11 @@ class Plan:
     def is_float(self) -> bool:
         return not any(isinstance(one, Weight) for one in (*self.layers.values(), *self.constants.values()))
 
+    @property
+    def computes_in_float(self) -> bool:
+        dynamic = any(isinstance(one, Weight) and one.dynamic for one in self.layers.values())
+        return not (self.ranges or dynamic or self.half_arithmetic)
+
     def outline(self) -> object:
         """Equal for two plans that would give the same file."""
         steps = {name: float(one.steps.sum()) for name, one in self.layers.items() if isinstance(one, Weight)}

@@ -20,6 +20,7 @@ from mobilepack.optimize.samples import Split
 Goal = Literal["size", "speed"]
 
 _SMALLEST_CONSTANT = 4096
+_TRIED = 32
 _HALF_BITS = 11
 _BLIND = 0.05  # Below this allowance, a weight whose sensitivity is not known is no longer rounded to a byte.
 # x86 cores without VNNI add pairs of byte products in 16 bits, which larger weights would overflow.
@@ -57,7 +58,7 @@ class Planner:
         watched |= {operand(node): -1 for node in self._region.dynamic}
         progress.report("Measuring each layer's sensitivity", 0)
         # Coarse steps depend on correlations, which take many samples to learn; fine ones hardly do.
-        count, widest = (420, (4608, 4608)) if goal == "size" else (140, (0, 1280))
+        count, widest = (420, (4608, 4608)) if goal == "size" else (120, (0, 1280))
         survey = curvature.Survey(
             network, curvature.input_means(network, split.calibration(32)), widest, watched, split.seed
         )
@@ -69,6 +70,14 @@ class Planner:
             node: weights.Rounder(network.layers[node], found) for node, found in survey.curvatures().items()
         }
         self._ranges = Ranges(self._region, survey.seen, self._weight_harm)
+        generator = torch.Generator().manual_seed(split.seed)
+        for done, inputs in enumerate(split.calibration(_TRIED) if self._region.tensors else ()):
+            progress.report("Trying each tensor's range", done / _TRIED)
+            self._ranges.try_on(
+                *network.differentiate(
+                    inputs, self._region.tensors, lambda outputs: probe(outputs, generator), {}
+                )
+            )
 
     def _limit(self, node: Node) -> int:
         return (

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -41,6 +43,22 @@ class Ranges:
         self._families = [
             (family, self._gains(family)) for family in region.families() if set(family) <= set(self._tensors)
         ]
+        self._tried: dict[tuple[Node, bool], list[float]] = defaultdict(list)
+
+    def try_on(self, values: Mapping[Node, Tensor], gradients: Mapping[Node, Tensor]) -> None:
+        """Measure the harm of each range on one sample.
+
+        Rounding is not noise where a channel is flat across a picture, and neither is clipping: such errors add up.
+        """
+        options: list[tuple[Node, Tensor | None]] = [(tensor, None) for tensor in self._tensors]
+        options += [(tensor, gains) for family, gains in self._families for tensor in family]
+        for tensor, gains in options:
+            if tensor in gradients:
+                held, value = self._range(tensor, gains), values[tensor].movedim(1, -1)
+                steps = held.step * (1 if gains is None else gains)
+                error = (value / steps).round_().clamp_(-held.zero, 255 - held.zero).mul_(steps).sub_(value)
+                change = float(error.mul_(gradients[tensor].movedim(1, -1)).sum())
+                self._tried[tensor, gains is None].append(change**2)
 
     def _useful(self, tensor: Node) -> tuple[Tensor, Tensor]:
         low, high = self._seen[tensor].bounds()
@@ -89,7 +107,8 @@ class Ranges:
             if user in self._region.network.layers and user in self._region.operators
         )
         weights = sum(self._weight_harm(user, None if gains is None else 1 / gains) for user in readers)
-        return float((self._seen[tensor].costs * steps**2).sum()) / 12 + weights
+        as_noise = float((self._seen[tensor].costs * steps**2).sum()) / 12
+        return max(as_noise, fmean(self._tried[tensor, gains is None] or [0])) + weights
 
     def _float_cost(self, tensor: Node) -> float:
         """Roughly the time added by leaving a tensor, and so the layers around it, in float."""

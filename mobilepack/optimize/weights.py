@@ -16,6 +16,7 @@ _SENSITIVITY = 0.85
 _UNSEEN = (
     0.03  # A channel that the samples left idle may matter to others: it gets this share of the usual weight.
 )
+_POSITIONS = 8192
 _HEADROOM = 0.9  # Feedback moves a weight past its channel's largest.
 
 
@@ -71,6 +72,13 @@ class Rounder:
         if any(user.op == "output" for user in layer.node.users):
             # Which classes the samples happen to show says nothing of which will matter.
             rows = _with_floor(diagonal(rows), row_sizes, share=3) / 2
+        elif layer.is_embedding:
+            # A third of the words to come are new. A short table holds positions, each of which longer inputs use.
+            rows = (
+                _with_floor(rows, row_sizes, share=0.3)
+                if height > _POSITIONS
+                else rows.clamp_min(rows[rows > 0].median())
+            )
         self._rows, self._row_costs = _factorized(rows, row_sizes, curvature.evidence, None)
 
     def balancing_factors(self) -> Tensor | None:

@@ -30,9 +30,10 @@ from mobilepack.pipeline.preparing import Prepared
 from mobilepack.source.subject import Reference
 
 _MOST_TRIALS = 6
+_ENOUGH_TRIALS = {"size": 4, "speed": 2}  # once one has passed
 _AIM = 0.9  # of the limit: two roundings of one allowance differ by about a tenth
-_CLOSE_ENOUGH = {"size": 0.75, "speed": 0.5}
-_CLEARLY_FASTER = 0.9
+_CLOSE_ENOUGH = {"size": 0.75, "speed": 0.4}
+_TIMING_NOISE = 1.1, 0.5  # a factor, and milliseconds
 _LOOSEST = 0.5  # a tolerance that lets the comparer pair up a quantized detector's rows
 
 
@@ -41,6 +42,7 @@ class _Trial:
     written: Written
     row: TradeOff
     tolerance: float | None
+    allowance: float = 0
 
 
 def optimize(prepared: Prepared, bench: Workbench, attempt: Attempt) -> tuple[Captured, Optimization]:
@@ -57,25 +59,30 @@ def optimize(prepared: Prepared, bench: Workbench, attempt: Attempt) -> tuple[Ca
         best = min([trials[0], *passing], key=lambda trial: trial.row.download_bytes)
     else:
         # The boldest plan that passed, and not the best time, so that noise in the timings cannot change the file.
-        best = max(passing, key=lambda trial: trial.row.drop, default=trials[0])
+        best = max(passing, key=lambda trial: trial.allowance, default=trials[0])
         if (
             best.row.latency_ms
             and baseline.latency_ms
-            and best.row.latency_ms * _CLEARLY_FASTER > baseline.latency_ms + 0.5
+            and best.row.latency_ms > baseline.latency_ms * _TIMING_NOISE[0] + _TIMING_NOISE[1]
         ):
             search.notes.append("The int8 file that keeps the accuracy is slower than float here.")
             best = trials[0]
     notes = [*search.notes, *_warnings(best.row, baseline)]
     if best is trials[0]:
         notes.append(
-            "The bundle holds the float model: no candidate did better within the limit. A larger --max-drop, or more samples, may allow one."
+            "The bundle holds the float model: no candidate did better within the limit. "
+            "A larger --max-drop, or more samples, may allow one."
         )
+    plan = best.written.captured.plan
     return best.written.captured, Optimization(
         goal=options.optimize,
         max_drop=options.max_drop,
         measure=search.guard.measure if search.guard else "not measured: there are too few real samples",
         trade_offs=tuple(trial.row.model_copy(update={"chosen": trial is best}) for trial in trials),
         tolerance=best.tolerance,
+        device_tolerance=prepared.subject.tolerance
+        if isinstance(plan, Plan) and plan.computes_in_float
+        else None,
         notes=tuple(notes),
     )
 
@@ -87,7 +94,8 @@ class _Search:
         if lowering is None:
             able = [name for name in formats.names() if find_spec(f"{formats.__name__}.{name}.lowering")]
             raise MobilepackError(
-                f"--optimize does not reach the {bench.format.name} format. Leave it out, or use one of: {', '.join(able)}."
+                f"--optimize does not reach the {bench.format.name} format. "
+                f"Leave it out, or use one of: {', '.join(able)}."
             )
         self._abilities = lowering.ABILITIES
         self._captured = _exported(prepared, attempt.written.captured)
@@ -109,7 +117,8 @@ class _Search:
         has_integers = for_size or abilities.integer_activations or abilities.dynamic_ranges
         if not (has_integers or abilities.half_arithmetic):
             self.notes.append(
-                f"mobilepack has no faster arithmetic for the {self._bench.format.name} format. --optimize size works with it."
+                f"mobilepack has no faster arithmetic for the {self._bench.format.name} format. "
+                "--optimize size works with it."
             )
             return
         if not options.max_drop:
@@ -119,7 +128,8 @@ class _Search:
                 "make the download about five times smaller again" if for_size else "allow faster arithmetic"
             )
             self.notes.append(
-                f"With fewer than {FEWEST} real samples nothing can be calibrated or judged, so only what is safe was done. About 200 --samples would {gain}."
+                f"With fewer than {FEWEST} real samples nothing can be calibrated or judged, so only what is safe was done. "
+                f"About 200 --samples would {gain}."
             )
         else:
             score = _score(self._prepared)
@@ -149,24 +159,28 @@ class _Search:
                 failed, allowance = allowance, allowance / 3
                 continue
             seen.append(key)
-            drop = self._try(plan)
+            drop = self._try(plan, allowance)
             if drop is None:
                 break
             if drop <= limit:
                 passed = allowance
-                if drop >= limit * _CLOSE_ENOUGH[planner.goal] or turn >= 2 or plan.complete:
+                if (
+                    drop >= limit * _CLOSE_ENOUGH[planner.goal]
+                    or turn >= _ENOUGH_TRIALS[planner.goal] - 1
+                    or plan.complete
+                ):
                     break
             else:
                 failed = allowance
-                if passed and turn >= 2:
+                if passed and turn >= _ENOUGH_TRIALS[planner.goal] - 1:
                     break
-            aim = _AIM * (0.8 ** max(turn - 1, 0) if planner.goal == "size" else 0.8)
+            aim = _AIM * (1 if passed else 0.8 ** max(turn - 1, 0))
             allowance *= min(max(aim * limit / max(drop, 1e-9), 1 / 16), 8)
             if not passed < allowance < failed:
                 allowance = (passed * failed) ** 0.5
         return passed > 0
 
-    def _try(self, plan: Plan) -> float | None:
+    def _try(self, plan: Plan, allowance: float = 0) -> float | None:
         """The points that the plan's file loses; None if it cannot be written or run."""
         progress.report(f"Trying {plan.label}")
         cases, folder = self._prepared.subject.cases, self._bench.scratch / f"candidate-{len(self._trials)}"
@@ -192,7 +206,7 @@ class _Search:
         row = TradeOff(
             label=plan.label, download_bytes=deflated_bytes(written.artifact.path), latency_ms=None, drop=drop
         )
-        self._trials.append(_Trial(written, row, tolerance))
+        self._trials.append(_Trial(written, row, tolerance, allowance))
         return drop
 
     def timed(self) -> list[_Trial]:
@@ -267,9 +281,9 @@ def _tolerance(expected: dict[str, Tensors], actual: dict[str, Tensors], loosest
 
 def _warnings(chosen: TradeOff, baseline: TradeOff) -> Iterator[str]:
     if chosen.download_bytes > baseline.download_bytes:
-        yield f"The download is larger than float's: {chosen.download_bytes:,} bytes against {baseline.download_bytes:,}."
+        yield f"The download is {chosen.download_bytes - baseline.download_bytes:,} bytes larger than float's."
     if chosen.latency_ms and baseline.latency_ms and chosen.latency_ms > 1.02 * baseline.latency_ms:
-        yield f"On the host the file is slower than float: {chosen.latency_ms:.3g} ms against {baseline.latency_ms:.3g}."
+        yield f"On the host it is slower than float: {chosen.latency_ms:.3g} ms against {baseline.latency_ms:.3g}."
     if chosen.latency_ms is None and chosen is not baseline:
         yield "The file was not timed, as its runtime does not run here. It may be slower than float."
 

@@ -13,7 +13,6 @@ from mobilepack.formats.onnx import export as floats
 from mobilepack.formats.onnx import nibbles, releases
 from mobilepack.formats.onnx.convert import to_onnx
 from mobilepack.formats.planned import Lowering, quantized
-from mobilepack.optimize.activations import is_global_mean
 from mobilepack.optimize.network import aten, shape
 from mobilepack.optimize.plan import Abilities, Gate, Range, Weight
 
@@ -58,14 +57,9 @@ def export(request: ExportRequest) -> Exported:
 
 
 class _OnnxLowering(Lowering):
-    def rewritten(self, node: Node) -> Node:
-        if not (node.name in self.plan.ranges and is_global_mean(node)):
-            return super().rewritten(node)
-        # The exporter would write ReduceMean, which has no int8 kernel.
-        pooled = self.call(torch.ops.mobilepack.global_mean.default, node.args[0])
-        if len(shape(node)) == 4:
-            return pooled
-        return self.call(aten.flatten.using_ints, self.through_byte(pooled, self.plan.ranges[node.name]), 1)
+    def global_mean(self, source: Node) -> Node:
+        """The exporter would write ReduceMean, which has no int8 kernel."""
+        return self.call(torch.ops.mobilepack.global_mean.default, source)
 
     def held(self, node: Node) -> Range | None:
         """A last linear layer can read bytes and write floats, which spares the outputs any rounding."""
