@@ -4,6 +4,7 @@ The APKs hold real native code (ONNX Runtime's own library), float models and th
 One keeps its libraries and models uncompressed, as Gradle does; the other deflates everything.
 """
 
+import argparse
 import copy
 import json
 import shutil
@@ -92,40 +93,44 @@ def timed(*command: str | Path) -> tuple[float, subprocess.CompletedProcess]:
 
 
 def weigh(apk: Path, runs: int) -> tuple[float, int]:
-    seconds, done = min(
-        (timed(sys.executable, "-c", MEASURED, "size", apk, "--json") for _ in range(runs)),
-        key=lambda run: run[0],
-    )
+    command = (sys.executable, "-c", MEASURED, "size", apk, "--json")
+    seconds, done = min((timed(*command) for _ in range(runs)), key=lambda run: run[0])
     assert done.returncode in (0, 1), done.stderr
     peak, imported = json.loads(done.stderr.splitlines()[-1])
     report = json.loads(done.stdout)
     print(
-        f"  {apk.stat().st_size / 1e6:5.0f} MB, {len(report['files']):6,} files: {seconds:5.2f} s, {peak / 1e6:3.0f} MB "
-        f"of memory, frameworks imported: {', '.join(imported) or 'none'}"
+        f"  {apk.stat().st_size / 1e6:.0f} MB, {len(report['files']):,} files: {seconds:.2f} s, "
+        f"{peak / 1e6:.0f} MB of memory, frameworks imported: {', '.join(imported) or 'none'}"
     )
     return seconds, report["download_bytes"]
 
 
+def against_gzip(apk: Path, seconds: float, download: int) -> None:
+    start = time.perf_counter()
+    whole = len(zlib.compress(apk.read_bytes()))
+    print(
+        f"  {seconds / (time.perf_counter() - start):.2f}x the time of deflating it whole, as bundletool does"
+    )
+    print(f"  the download differs from that by {download / whole - 1:+.2%}")
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="Leave out the 2 GB APKs.")
+    quick = parser.parse_args().quick
     with tempfile.TemporaryDirectory() as folder:
         apk, large = Path(folder, "app.apk"), Path(folder, "large.apk")
         for title, method in (("stored", zipfile.ZIP_STORED), ("deflated", zipfile.ZIP_DEFLATED)):
             print(f"Libraries and models {title} (target: 2 s and 200 MB of memory for 200 MB)")
             write_apk(apk, method)
             seconds, download = weigh(apk, runs=3)
-            repeat(apk, large, 10)
-            print(f"  ten times the size takes {weigh(large, runs=1)[0] / seconds:.1f} times as long")
             if shutil.which("unzip"):
-                print(
-                    f"  {seconds / timed('unzip', '-tq', apk)[0]:.2f}x the time of `unzip -t`, which only checks the checksums"
-                )
+                print(f"  {seconds / timed('unzip', '-tq', apk)[0]:.2f}x the time of `unzip -t`")
             if method == zipfile.ZIP_STORED:
-                start = time.perf_counter()
-                whole = len(zlib.compress(apk.read_bytes()))
-                print(
-                    f"  {seconds / (time.perf_counter() - start):.2f}x the time of deflating the whole APK, as bundletool "
-                    f"does; the download differs from that by {download / whole - 1:+.2%}"
-                )
+                against_gzip(apk, seconds, download)
+            if not quick:
+                repeat(apk, large, 10)
+                print(f"  ten times the size takes {weigh(large, runs=1)[0] / seconds:.1f} times as long")
 
 
 if __name__ == "__main__":

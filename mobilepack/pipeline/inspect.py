@@ -73,7 +73,7 @@ def inspect(path: str | os.PathLike[str], runtime_version: str | None = None) ->
             [],
         )
     inspection = Inspection(
-        **dict(model) | {"notes": tuple(notes)},
+        **dict(model.model_copy(update={"notes": tuple(notes)})),
         status="cannot load" if problems else "readable",
         path=str(given),
         bytes=max(sum(layer.bytes for layer in model.layers), total_bytes(file)),
@@ -110,7 +110,8 @@ def _misnamed(path: Path, model: ModelFacts) -> str | None:
 def _judge(format: str, needs: list[Need], version: str | None) -> tuple[list[str], list[str]]:
     """The problems and the doubts, for the version asked about, or else for each platform's usual one."""
     runtime = formats.get(format).runtime
-    problems, doubts = [], []
+    problems: list[str] = []
+    doubts: list[str] = []
     for candidate in [version] if version else dict.fromkeys(formats.get(format).versions.values()):
         facts.release(candidate)
         if not facts.comparable(format, candidate) or not needs:

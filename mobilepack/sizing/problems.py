@@ -131,7 +131,7 @@ def _fault(model: ModelFacts, runtime: RuntimeFacts) -> tuple[str, bool] | None:
     """Why this runtime does not load this model, and whether that is certain."""
     name = facts.release_name(runtime.format, runtime.version)
     if model.kind in runtime.refuses:
-        return f"The {name} beside this model cannot load it. {runtime.refuses[model.kind]}", True
+        return f"{name}, beside this model, cannot load it. {runtime.refuses[model.kind]}", True
     needs = facts.needs(model)[runtime.format]
     if runtime.version and (fault := facts.too_new(runtime.format, needs, runtime.version)):
         return fault
@@ -143,7 +143,7 @@ def _fault(model: ModelFacts, runtime: RuntimeFacts) -> tuple[str, bool] | None:
     }
     if lacking := sorted(op for op in used - runtime.operators if op.partition("::")[0] in known):
         return (
-            f"The {name} beside this model lacks its operators {', '.join(lacking[:8])}: the model is too new, or "
+            f"{name}, beside this model, lacks its operators {', '.join(lacking[:8])}: the model is too new, or "
             "the runtime was reduced for another. Upgrade it, or run `mobilepack runtime` on all the app's bundles."
         ), True
     return None

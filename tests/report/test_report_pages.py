@@ -100,7 +100,7 @@ def test_a_users_words_stay_text_in_a_bundles_page(tmp_path):
     assert page.tags == Page(written(tmp_path, full_record("plain"))).tags and MARKUP in page.text
 
 
-def test_names_from_an_archive_stay_text_in_every_output(tmp_path, capsys):
+def test_names_from_an_archive_stay_text_in_every_output(tmp_path, cli):
     name = f"assets/{MARKUP}\x1b[2J\n# [red]x"
     model = apps.onnx_model()
     model.graph.initializer[0].name = name
@@ -110,20 +110,20 @@ def test_names_from_an_archive_stay_text_in_every_output(tmp_path, capsys):
     }
     words = ("size", apps.apk(tmp_path, files), "--baseline", apps.apk(tmp_path, {}, "old.apk"))
 
-    _, terminal, messages = apps.command(capsys, *words, "--html", tmp_path / "size.html")
-    assert "\x1b" not in terminal + messages and "\\x1b[2J\\n# [red]x" in terminal
-    markdown = apps.command(capsys, *words, "--markdown")[1]
+    done = cli(*words, "--html", tmp_path / "size.html")
+    assert "\x1b" not in done.out + done.err and "\\x1b[2J\\n# [red]x" in done.out
+    markdown = cli(*words, "--markdown").out
     for source in ((tmp_path / "size.html").read_text(), MarkdownIt().enable("table").render(markdown)):
         page = Page(source)
         assert MARKUP in page.text and "table" in page.tags
         assert not {"script", "img", "a", "em"} & set(page.tags)
     assert str(tmp_path) not in (tmp_path / "size.html").read_text()
-    assert name in [file["name"] for file in apps.as_json(capsys, *words)[1]["files"]]
+    assert name in [file["name"] for file in cli(*words, "--json").json["files"]]
 
 
-def test_html_never_overwrites_the_app(tmp_path, capsys):
+def test_html_never_overwrites_the_app(tmp_path, cli):
     before = (path := apps.apk(tmp_path, {})).read_bytes()
-    assert apps.command(capsys, "size", path, "--html", path)[0] == 2 and path.read_bytes() == before
+    assert cli("size", path, "--html", path).status == 2 and path.read_bytes() == before
 
 
 def test_the_treemap_is_to_scale_and_bounded():

@@ -1,17 +1,14 @@
 """Small apps, libraries and models, made on the spot."""
 
 import io
-import json
 import random
 import struct
 import zipfile
 from pathlib import Path
 
 import numpy as np
-import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from mobilepack.cli.main import main
 from mobilepack.pipeline.size import SizeFailed, size
 from mobilepack.sizing.results import SizeReport
 
@@ -118,14 +115,3 @@ def weighed(path: Path, **options) -> SizeReport:
 
 def problems(report: SizeReport) -> dict[str, tuple[str, ...]]:
     return {problem.kind: problem.files for problem in report.problems}
-
-
-def command(capsys: pytest.CaptureFixture[str], *words: object) -> tuple[int, str, str]:
-    with pytest.raises(SystemExit) as ended:
-        main([str(word) for word in words])
-    return int(ended.value.code or 0), *capsys.readouterr()
-
-
-def as_json(capsys: pytest.CaptureFixture[str], *words: object) -> tuple[int, dict]:
-    status, out, _ = command(capsys, *words, "--json")
-    return status, json.loads(out)

@@ -162,7 +162,7 @@ def saved(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_is_named_and_read(saved, capsys, kind):
+def test_each_kind_is_named_and_read(saved, cli, kind):
     _, oldest, operator = KINDS[kind]
     found = inspect(saved(kind))
     assert kind in found.kind
@@ -171,9 +171,9 @@ def test_each_kind_is_named_and_read(saved, capsys, kind):
     assert (found.runtimes[0].oldest if found.runtimes else None) == oldest
     assert operator is None or operator in found.operators
     assert all("1x64:float32" in text or "Tensor" in text for text in found.inputs)
-    status, out, _ = apps.command(capsys, "inspect", saved(kind))
-    assert status == 0 and kind in out
-    assert apps.as_json(capsys, "inspect", saved(kind))[1]["kind"] == found.kind
+    done = cli("inspect", saved(kind))
+    assert done.status == 0 and kind in done.out
+    assert cli("inspect", saved(kind), "--json").json["kind"] == found.kind
 
 
 def main_files(path: Path, copy: Path) -> list[Path]:
@@ -222,17 +222,17 @@ def test_a_corrupt_file_is_read_or_refused(saved, tmp_path, kind):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_only_stands_in_for_a_model(tmp_path, capsys, data, words):
-    status, _, message = apps.command(capsys, "inspect", write(tmp_path / "model.ptl", data))
-    assert status == 2 and words in message
+def test_what_only_stands_in_for_a_model(tmp_path, cli, data, words):
+    done = cli("inspect", write(tmp_path / "model.ptl", data))
+    assert done.status == 2 and words in done.err
 
 
 @pytest.mark.parametrize(
     ("kind", "step"), [("state dict", "--weights"), ("TorchScript model, with no", "mobilepack build")]
 )
-def test_a_misnamed_ptl_cannot_load(saved, tmp_path, capsys, kind, step):
-    status, _, message = apps.command(capsys, "inspect", shutil.copy(saved(kind), tmp_path / "model.PTL"))
-    assert status == 2 and kind in message and step in message
+def test_a_misnamed_ptl_cannot_load(saved, tmp_path, cli, kind, step):
+    done = cli("inspect", shutil.copy(saved(kind), tmp_path / "model.PTL"))
+    assert done.status == 2 and kind in done.err and step in done.err
 
 
 @pytest.mark.parametrize(
@@ -266,7 +266,9 @@ def test_an_operator_newer_than_the_lite_runtime(tmp_path):
         inspect(path, runtime_version="2.1.0")
     runtime = apps.library(exports=("_ZN5torch3jit16_load_for_mobileEv",), rodata=b"\0aten::add\0")
     [problem] = apps.weighed(
-        apps.apk(tmp_path, {"lib/arm64-v8a/a.so": runtime, "assets/m": path.read_bytes()})
+        apps.apk(
+            tmp_path, {"lib/arm64-v8a/a.so": runtime, "assets/m": path.read_bytes()}, stored=(".so", "/m")
+        )
     ).problems
     assert "lacks its operators aten::rms_norm" in problem.message
 

@@ -36,7 +36,7 @@ COMPILED = b"""program(1.0)
 }"""  # noqa: E501
 
 
-def test_a_sound_app_has_no_problem(tmp_path, capsys):
+def test_a_sound_app_has_no_problem(tmp_path, cli):
     files = {
         LIBRARY: ort_library("1.32.0"),
         "lib/armeabi-v7a/libx.so": library(ARM32, align=4096),
@@ -46,17 +46,17 @@ def test_a_sound_app_has_no_problem(tmp_path, capsys):
         "assets/testing/mine.png": b"\x89PNG",
         "assets/odd.zip": b"PK\3\4 only looks like one",
     }
-    status, report = apps.as_json(capsys, "size", apk(tmp_path, files))
-    assert (status, report["problems"]) == (0, [])
+    done = cli("size", apk(tmp_path, files), "--json")
+    assert (done.status, done.json["problems"]) == (0, [])
 
 
-def test_4_kb_alignment_fails_in_the_library_and_in_the_zip(tmp_path, capsys):
+def test_4_kb_alignment_fails_in_the_library_and_in_the_zip(tmp_path, cli):
     in_library = apk(tmp_path, {LIBRARY: library(align=4096)}, "a.apk")
     assert problems(weighed(in_library)) == {"elf-alignment": (LIBRARY,)}
     assert problems(weighed(apk(tmp_path, {LIBRARY: library()}, align=4096))) == {"zip-alignment": (LIBRARY,)}
     assert not weighed(apk(tmp_path, {LIBRARY: library()}, stored=())).problems
-    status, _, message = apps.command(capsys, "size", in_library)
-    assert status == 1 and "max-page-size=16384" in message
+    done = cli("size", in_library)
+    assert done.status == 1 and "max-page-size=16384" in done.err
 
 
 def test_a_desktop_library_may_have_4_kb_pages(tmp_path):
@@ -174,9 +174,9 @@ SOUND = zipped(
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_input_is_refused_with_its_cause(tmp_path, capsys, data, cause):
-    status, out, message = apps.command(capsys, "size", write(tmp_path / "app.apk", data))
-    assert (status, out) == (2, "") and cause in message
+def test_bad_input_is_refused_with_its_cause(tmp_path, cli, data, cause):
+    done = cli("size", write(tmp_path / "app.apk", data))
+    assert (done.status, done.out) == (2, "") and cause in done.err
 
 
 def test_too_many_entries_are_refused(tmp_path, monkeypatch):

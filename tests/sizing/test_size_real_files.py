@@ -3,6 +3,7 @@
 import re
 import subprocess
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -31,17 +32,30 @@ def fetched(artifact: str) -> Path:
     return next(cached_folder("test-packages", artifact.replace(":", "-"), fetch).glob("*ar"))
 
 
+def assert_agrees_with_unzip(report, path: Path) -> None:
+    row = r"^ *(\d+) +(?:Defl:\w|Stored) +(\d+) .* [0-9a-f]{8}  (.*[^/\n])$"
+    listed = {
+        name: (int(length), int(size))
+        for length, size, name in re.findall(row, output("unzip", "-v", path), re.M)
+    }
+    assert listed == {
+        file.name: (file.unpacked_bytes, file.packed_bytes) for file in report.files if file.offset
+    }
+    assert report.total.packed_bytes == path.stat().st_size
+
+
+def test_androids_own_apk_agrees_with_unzip_and_gzip():
+    report = weighed(path := Path("/usr/share/android-framework-res/framework-res.apk"))
+    assert_agrees_with_unzip(report, path)
+    assert (report.kind, report.problems, report.models) == ("APK", (), ())
+    assert report.download_bytes == pytest.approx(len(zlib.compress(path.read_bytes())), rel=0.1)
+
+
 @pytest.mark.parametrize("format", PACKAGES)
 def test_an_aar_agrees_with_unzip_and_readelf(tmp_path, format):
     artifact, runtime = PACKAGES[format]
     report = weighed(path := fetched(artifact))
-    rows = re.findall(
-        r"^ *(\d+) +(?:Defl:\w|Stored) +(\d+) .* [0-9a-f]{8}  (.*[^/\n])$", output("unzip", "-v", path), re.M
-    )
-    assert {name: (int(length), int(size)) for length, size, name in rows} == {
-        file.name: (file.unpacked_bytes, file.packed_bytes) for file in report.files if file.offset
-    }
-    assert report.total.packed_bytes == path.stat().st_size
+    assert_agrees_with_unzip(report, path)
     assert list(report.abis) == ["arm64-v8a", "armeabi-v7a", "x86", "x86_64"]
     assert any(found.what.startswith(runtime) and found.abi == "arm64-v8a" for found in report.runtimes)
 

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import pytest
 
-from mobilepack.core.files import sha256
+from mobilepack.core.files import files_under, sha256
 from mobilepack.runtimes.record import RuntimeRecord
 from mobilepack.sizing import weigh
 from mobilepack.sizing.results import MEASURES
@@ -222,7 +222,7 @@ def test_a_bundle_weighs_only_what_ships(tmp_path):
     )
 
 
-def test_the_baseline_shows_what_changed(tmp_path, capsys):
+def test_the_baseline_shows_what_changed(tmp_path, cli):
     same = {"lib/arm64-v8a/libx.so": library()}
     old = apk(tmp_path, same | {"assets/gone.bin": noise(2000)}, "old.apk")
     new = apk(tmp_path, same | {"assets/net.onnx": onnx_bytes()})
@@ -237,18 +237,18 @@ def test_the_baseline_shows_what_changed(tmp_path, capsys):
         == diff.download_change_bytes
     )
     assert diff.download_change_bytes == weighed(new).download_bytes - weighed(old).download_bytes
-    assert "-2.0" in apps.command(capsys, "size", new, "--baseline", old)[1]
+    assert "-2.0" in cli("size", new, "--baseline", old).out
 
 
-def test_the_budget_is_a_gate(tmp_path, capsys):
+def test_the_budget_is_a_gate(tmp_path, cli):
     path = apk(tmp_path, {"assets/net.onnx": onnx_bytes()})
     download = weighed(path).download_bytes
-    assert apps.as_json(capsys, "size", path, "--budget", download)[0] == 0
-    status, report = apps.as_json(capsys, "size", path, "--budget", download - 1)
-    assert (status, report["status"], report["problems"][0]["kind"]) == (1, "failed", "budget")
-    assert apps.command(capsys, "size", path, "--budget", "1.5 mb")[0] == 0
-    status, _, message = apps.command(capsys, "size", path, "--budget", "big")
-    assert status == 2 and "20MB" in message
+    assert cli("size", path, "--budget", download, "--json").status == 0
+    done = cli("size", path, "--budget", download - 1, "--json")
+    assert (done.status, done.json["status"], done.json["problems"][0]["kind"]) == (1, "failed", "budget")
+    assert cli("size", path, "--budget", "1.5 mb").status == 0
+    done = cli("size", path, "--budget", "big")
+    assert done.status == 2 and "20MB" in done.err
 
 
 def test_sampling_is_close_and_never_decides_a_close_budget(tmp_path, monkeypatch):
@@ -276,3 +276,17 @@ def test_no_framework_is_imported(tmp_path):
     assert not {"torch", "onnx", "onnxruntime", "coremltools", "executorch", "ai_edge_litert", "tvm"} & set(
         loaded.stdout.split()
     )
+
+
+def test_the_example_bundle_agrees_with_its_record(digits_bundle, tmp_path, cli):
+    report, inspection = (
+        cli("size", digits_bundle, "--json").json,
+        cli("inspect", digits_bundle, "--json").json,
+    )
+    assert report["total"]["parts"]["models"]["download_bytes"] == inspection["bundle"]["download_bytes"]
+    assert inspection["inputs"] == ["image:1x8x8x3:uint8"] and not report["problems"]
+    copied = {
+        f"assets/{file.relative_to(tmp_path)}": file.read_bytes() for file in files_under(digits_bundle)
+    }
+    leaked = apps.problems(weighed(apk(tmp_path, copied)))["test-cases"]
+    assert set(leaked) == {name for name in copied if "/testing/" in name}

@@ -43,7 +43,7 @@ def read_model(blob: Blob) -> ModelFacts | None:
         version, methods = 3, [version, *methods]
     calls = [call for _, body, *_ in methods for call in dict(body)["operators"]]
     operators = Counter(f"{name}.{overload}".rstrip(".") for name, overload, *_ in calls)
-    arguments = {(f"{name}.{overload}".rstrip("."), *(count or [0])) for name, overload, *count in calls}
+    arguments = {(f"{name}.{overload}".rstrip("."), sum(count)) for name, overload, *count in calls}
     notes = []
     if version < 4:
         notes.append("Runtimes from 1.12 on no longer load this bytecode. Save it again with a newer torch.")
@@ -105,9 +105,7 @@ def read_runtime(library: Library) -> RuntimeFacts | None:
     }
     return RuntimeFacts(
         format="lite",
-        version=library.sole_constant(rb"1\.\d\d\.\d") or library.sole_constant(rb"2\.\d\d?\.\d")
-        if own
-        else None,
+        version=library.sole_constant(rb"[12]\.\d\d?\.\d") if own else None,
         role="runtime" if own else "linked in",
         operators=frozenset(named),
         refuses={
