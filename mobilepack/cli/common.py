@@ -28,7 +28,16 @@ def print_json(document: Any) -> None:
     """Print a Value, or dicts and lists of them."""
     from pydantic_core import to_json
 
-    print(to_json(document, indent=2, inf_nan_mode="strings").decode())
+    print(to_json(_plain(document), indent=2, inf_nan_mode="strings").decode())
+
+
+def _plain(value: Any) -> Any:
+    """A Value's serializer is built on first use, which `to_json` alone does not bring about."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.model_dump() if hasattr(value, "model_dump") else value
 
 
 @contextmanager

@@ -40,6 +40,7 @@ class Scale:
                 own = sizes.max(axis=tuple(other for other in range(values.ndim) if other != axis))
                 known, count = self._channels.get((axis, length), (own, 0))
                 self._channels[axis, length] = (np.maximum(known, own), count + values.size // length)
+        self.references = references
         self.varies = len({reference.shape for reference in references}) > 1
         self.peak = max(peaks, default=0.0)
         self._typical = float(np.median(peaks)) if peaks else 0.0

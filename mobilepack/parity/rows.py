@@ -63,7 +63,7 @@ def _row_axis(expected: Array, actual: Array) -> int | None:
 def _pair(
     ours: Tensors, theirs: Tensors, scales: Mapping[str, Scale], tolerance: float
 ) -> tuple[Array, Array, str] | None:
-    score = _score_column(ours)
+    score = _score_column(ours, scales)
     # Boxes of a fixed number and in no order are a grid or a batch, in which the place is the meaning.
     listed = score is not None or any(
         scales[name].varies or rows.dtype.kind == "i" for name, rows in ours.items()
@@ -105,13 +105,15 @@ def _have_boxes(rows: Tensors) -> bool:
     )
 
 
-def _score_column(rows: Tensors) -> tuple[str, int] | None:
-    """A float column by which the reference is sorted, best first. A column of its own is the likeliest."""
+def _score_column(rows: Tensors, scales: Mapping[str, Scale]) -> tuple[str, int] | None:
+    """A float column by which the reference is sorted in every case. A column of its own is the likeliest."""
     for name, array in sorted(rows.items(), key=lambda item: item[1].shape[1]):
-        if array.dtype.kind == "f" and array.shape[1] != 4:
-            falling = np.all(array[1:] <= array[:-1], axis=0) & (
-                (array[0] > array[-1]) | (array.shape[1] == 1)
-            )
+        width = array.shape[1]
+        if array.dtype.kind == "f" and width != 4:
+            falling = (array[0] > array[-1]) | (width == 1)
+            for reference in scales[name].references:
+                if not reference.size % width:
+                    falling &= np.all(np.diff(reference.reshape(-1, width), axis=0) <= 0, axis=0)
             if falling.any():
                 return name, int(falling.argmax())
     return None

@@ -75,7 +75,9 @@ def fit(photo: Image.Image, recipe: ImageRecipe) -> Array:
     """The pixels that the bundle takes: uint8, 1 x height x width x 3."""
     width, height, left, top = placement(*photo.size, recipe)
     canvas = Image.new("RGB", recipe.size[::-1], (recipe.fill,) * 3)
-    canvas.paste(photo.resize((width, height), Image.Resampling[recipe.interpolation.upper()]), (left, top))
+    kind = Image.Resampling[recipe.interpolation.upper()]
+    # Across first, then down, as the generated code does. Left to itself Pillow picks the order, and rounds apart.
+    canvas.paste(photo.resize((width, photo.height), kind).resize((width, height), kind), (left, top))
     return np.array(canvas)[None]
 
 

@@ -15,7 +15,6 @@ import mobilepack
 from mobilepack import formats
 from tests.nets import Small, trained_like
 
-pytestmark = pytest.mark.xdist_group("contract")
 FORMATS = formats.names()
 
 

@@ -17,8 +17,6 @@ from mobilepack.runtimes import exchange
 from mobilepack.source import photos
 from tests.nets import Small, images
 
-pytestmark = pytest.mark.xdist_group("explaining")
-
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory, warm):

@@ -53,9 +53,10 @@ def test_a_recipe_equals_the_zoos_own_transform(size):
         (zoo.described(model).image, theirs),
         (zoo._torchvision_recipe(None, preset), preset),
     ):
-        torch.testing.assert_close(
-            Pixels(recipe)(torch.tensor(photos.fit(photo, recipe)))[0], transform(photo)
-        )
+        ours = Pixels(recipe)(torch.tensor(photos.fit(photo, recipe)))[0]
+        levels = (ours - transform(photo)).abs() * 255 * torch.tensor(recipe.std)[:, None, None]
+        # The order of Pillow's two passes moves a pixel by a level, or further where a pass clips its overshoot.
+        assert levels.mean() < 0.4 and levels.quantile(0.95) < 1.01
 
 
 def test_stray_files_in_a_samples_folder_are_passed_over(tmp_path):
