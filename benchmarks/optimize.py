@@ -195,7 +195,7 @@ def main() -> None:
     ]
     if all(ratios):
         print(
-            f"\nSize against the smallest per-channel int8 file, geometric mean: {statistics.geometric_mean(ratios):.3f}"
+            f"\nSize over the smallest per-channel int8, geometric mean: {statistics.geometric_mean(ratios):.3f}"
         )
 
 

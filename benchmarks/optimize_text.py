@@ -93,7 +93,7 @@ def main() -> None:
             trade_offs = open_bundle(folder).record.optimization.trade_offs
             usual, ours = trade_offs[0], next(row for row in trade_offs if row.chosen)
             print(
-                f"{folder.name}: scores {accuracy(actual, scored):.1f}, cosine {(actual * expected).sum(1).mean():.4f}, "
+                f"{folder.name}: {accuracy(actual, scored):.1f}, cosine {(actual * expected).sum(1).mean():.4f}, "
                 f"{ours.download_bytes / 1e6:.1f} MB against {usual.download_bytes / 1e6:.1f}, "
                 f"{usual.latency_ms / ours.latency_ms:.2f}x the float bundle's speed as timed in the build, "
                 f"{folder.with_suffix('.json').read_text()}",

@@ -39,8 +39,9 @@ def write(program: ExportedProgram, request: ExportRequest, quantized: bool = Fa
     config.model_origin_framework = "PYTORCH"
     config.unsafe_fuse_dynamic_shaped_broadcast = True
     config.canonicalizing_inf_as_min_max_float = False
-    if quantized:
-        config.qdq_conversion_mode = "STATIC"
+    config.strict_qdq_mode = (
+        quantized  # the other modes make float inputs int8, or leave the arithmetic float
+    )
     config.enable_x64 = True  # or int64 ids become int32 in the file
     progress.report("Converting to LiteRT")
     with lowered.ctx:
