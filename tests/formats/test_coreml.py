@@ -116,10 +116,11 @@ def _recurrent(x, y, gru, lstm):
     return {"gru": gru(x)[0], "lstm": lstm(x * y)[0], "positive": x.sum() > 0}
 
 
-def test_a_trace_converts_with_its_loops(tmp_path):
+@pytest.mark.parametrize("route", ["export", "trace"])
+def test_recurrent_layers_take_any_length(route, tmp_path):
     model = Function(_recurrent, gru=nn.GRU(4, 3), lstm=nn.LSTM(4, 3, bidirectional=True))
     subject = dynamic(model, (torch.randn(5, 1, 4), torch.tensor(2)), "x:length=2..9,1,4")
-    written = write(subject, None, "trace", "coreml", "17", tmp_path)
+    written = write(subject, None, route, "coreml", "17", tmp_path)
     written.assert_matches()
     assert {"while_loop", "lstm"} <= set(written.operators.split())
 

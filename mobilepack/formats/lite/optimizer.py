@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.mobile_optimizer import MobileOptimizerType, optimize_for_mobile
+from torch.utils import mobile_optimizer
 
 from . import runner
 
@@ -25,10 +25,9 @@ def load(frozen: Path, job: dict[str, Any]) -> tuple[Callable[[dict[str, Any]], 
     except RuntimeError as error:  # the first line names the operator, and pages of source follow it
         raise RuntimeError(_gist(str(error))) from None
     if task["passes"]:
-        blocked = {
-            kind for name, kind in MobileOptimizerType.__members__.items() if name not in task["passes"]
-        }
-        module = optimize_for_mobile(module, blocked)
+        kinds = mobile_optimizer.MobileOptimizerType.__members__  # type: ignore[attr-defined]
+        blocked = {kind for name, kind in kinds.items() if name not in task["passes"]}
+        module = mobile_optimizer.optimize_for_mobile(module, blocked)
     draft, model = frozen.with_name("model.ptl"), Path(task["model"])
     module._save_for_lite_interpreter(str(draft))
     del module

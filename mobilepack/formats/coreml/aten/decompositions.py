@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
+from mobilepack.capture.export import recurrences_keep_length
 from mobilepack.formats.attention import attention
 from mobilepack.formats.coreml.aten.layers import whole_factors
 from mobilepack.formats.coreml.aten.values import RULES, aten, is_static
@@ -135,6 +137,8 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten.var_mean.correction: _variance_and_mean,
 }
 
+_RECURRENT = (aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input)
+
 # Operators whose rule serves only some calls.
 _RULE_SERVES: dict[Any, Callable[..., Any]] = {
     aten.grid_sampler_2d.default: lambda x, grid, sampling, padding, corners: sampling == 0 and padding < 2,
@@ -153,7 +157,16 @@ def _unless_served(operator: Any) -> Callable[..., Any]:
     return decompose
 
 
-def decompositions() -> dict[Any, Callable[..., Any]]:
+def decomposed(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    with recurrences_keep_length():
+        # Fake tensors would unroll a recurrent layer by their own table, and so fix its length after all.
+        key = torch._C.DispatchKey.CompositeImplicitAutograd
+        shapes_only = {layer: layer.py_kernels[key] for layer in _RECURRENT}
+        with mock.patch.dict(decomposition_table, shapes_only):
+            return program.run_decompositions(_table())
+
+
+def _table() -> dict[Any, Callable[..., Any]]:
     table = torch.export.default_decompositions().materialize()
     for name in ("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d", "upsample_bilinear2d"):
         packet = getattr(aten, name)

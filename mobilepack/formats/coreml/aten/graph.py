@@ -9,7 +9,6 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from mobilepack.capture.export import _recurrences_keep_length
 from mobilepack.capture.program import varies
 from mobilepack.core.errors import ConversionFailed, summarize
 from mobilepack.core.signature import Signature, TensorSpec
@@ -22,7 +21,7 @@ from mobilepack.formats.coreml.aten import (  # noqa: F401  (they register rules
     shapes,
     spectra,
 )
-from mobilepack.formats.coreml.aten.decompositions import decompositions
+from mobilepack.formats.coreml.aten.decompositions import decomposed
 from mobilepack.formats.coreml.aten.values import RULES, Var, aten, cast, kind, reshape, rule
 from mobilepack.formats.coreml.tools import mb, mil, types
 
@@ -36,8 +35,7 @@ def translate(
         raise ConversionFailed(
             "Core ML needs sizes that follow from the inputs' sizes, not from their values."
         )
-    with _recurrences_keep_length():
-        program = program.run_decompositions(decompositions())
+    program = decomposed(program)
     if changed := list(program.graph_signature.buffers_to_mutate.values()):
         raise ConversionFailed(f"forward changes '{changed[0]}'. Pass such state in and out as tensors.")
     placeholders = {
