@@ -26,7 +26,7 @@ def write_cases(folder: Path, cases: Sequence[Case], photos: Mapping[str, Path])
     """`photos` holds the file of each case that has one, by the case's name."""
     write_text(folder, f"{CASES_DIR}/DO_NOT_SHIP.txt", _WARNING)
     infos = []
-    for number, case in enumerate(cases):
+    for number, case in enumerate(_worth_keeping(cases)):
         stem = f"{CASES_DIR}/case_{number:02}"
         arrays: dict[str, Any] = {f"input/{name}": array for name, array in case.inputs.items()}
         np.savez(
@@ -38,6 +38,13 @@ def write_cases(folder: Path, cases: Sequence[Case], photos: Mapping[str, Path])
             shutil.copyfile(photo, folder / copy)
         infos.append(CaseInfo(name=case.name, file=f"{stem}.npz", origin=case.origin, photo=copy))
     return tuple(infos)
+
+
+def _worth_keeping(cases: Sequence[Case]) -> list[Case]:
+    """The top of a dynamic range has been checked on the host, and would take an emulator minutes."""
+    sizes = [sum(array.size for array in case.inputs.values()) for case in cases]
+    limit = 8 * sorted(sizes)[-2:][0]
+    return [case for case, size in zip(cases, sizes, strict=True) if case.origin == "sample" or size <= limit]
 
 
 def seal(folder: Path, record: Record) -> Record:

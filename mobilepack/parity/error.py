@@ -8,6 +8,7 @@ from mobilepack.core.signature import Array
 
 _SENTINEL = 1e30  # masks fill with the lowest float, which is no scale to measure the rest by
 _SMALLEST_SHARE = 0.01  # below this share of the whole output's scale, a difference is rounding
+_SMALLEST_MAP_SHARE = 0.1  # a feature map has almost dead channels, which hold little but rounding
 _CHANNEL_SAMPLES = 4
 
 
@@ -50,7 +51,7 @@ class Scale:
         """What to divide each element's difference by."""
         # An answer that happens to be near zero in one case is judged by the size of the usual answer.
         whole = max(float(np.abs(ordinary(expected)).max(initial=0)), self._typical / 10) or 1.0
-        least = whole * _SMALLEST_SHARE
+        least = whole * (_SMALLEST_MAP_SHARE if expected.ndim > 3 else _SMALLEST_SHARE)
         scale = np.asarray(max(min(whole, self._spread), least))
         for axis in _channel_axes(expected):
             peaks, count = self._channels.get((axis, expected.shape[axis]), (scale, 0))

@@ -120,10 +120,10 @@ def _find(wanted: Sequence[str | Device], artifact: Artifact) -> tuple[list[Devi
 
 def _reduced_runtime(folder: Path, bundle: Bundle, found: Sequence[Device]) -> Runtime:
     runtime, record = open_runtime(folder), bundle.record
-    if (runtime.format, runtime.version) != (record.format, record.runtime_version):
+    if runtime.format != record.format:
         raise MobilepackError(
-            f"{folder} holds {runtime.record.runtime} {runtime.version}, and the bundle is for {record.runtime} "
-            f"{record.runtime_version}. Build the bundle with --runtime-version {runtime.version}, or another runtime."
+            f"{folder} holds {runtime.record.runtime}, and the bundle is for {record.runtime}. "
+            "Build a runtime for it with `mobilepack runtime`."
         )
     kind = runtime.target.removeprefix("linux-").partition("-")[0]
     for device in found:
