@@ -1,7 +1,8 @@
 """Time and memory of `mobilepack size` on a 200 MB APK and on one ten times that, beside `unzip -t` and gzip.
 
 The APKs hold real native code (ONNX Runtime's own library), float models and thousands of small resources.
-One keeps its libraries and models uncompressed, as Gradle does; the other deflates everything.
+One keeps its libraries and models uncompressed, as Gradle does; the other deflates everything. The larger APK
+is ten copies of the smaller, so every file in it is also hashed as a duplicate.
 """
 
 import argparse
@@ -64,7 +65,7 @@ def write_apk(path: Path, method: int) -> None:
         apk.writestr("AndroidManifest.xml", b"\3\0\x08\0", zipfile.ZIP_DEFLATED)
         apk.writestr("classes.dex", b"dex\n035\0" + library[:8_000_000], zipfile.ZIP_DEFLATED)
         for abi in ("arm64-v8a", "armeabi-v7a", "x86", "x86_64"):
-            apk.writestr(f"lib/{abi}/libonnxruntime.so", library)
+            apk.writestr(f"lib/{abi}/libonnxruntime.so", library + abi.encode())
         for n in range(2000):
             apk.writestr(f"res/drawable/{n}.png", b"\x89PNG" + random.bytes(5000), zipfile.ZIP_STORED)
             apk.writestr(f"res/layout/{n}.xml", f"<View id='{n}'/>" * 100, zipfile.ZIP_DEFLATED)

@@ -11,6 +11,7 @@ from mobilepack.sizing import models
 from mobilepack.sizing.outlook import Stage
 from mobilepack.sizing.package import Package
 from mobilepack.sizing.results import File, Saving
+from mobilepack.sizing.scan import each
 from mobilepack.sizing.units import readable
 
 _WORTH_SAYING = 1000
@@ -116,12 +117,21 @@ def _duplicates(files: Sequence[File]) -> Iterator[Saving]:
     for file in files:
         if file.open and file.download_bytes >= _WORTH_SAYING:
             alike[file.crc, file.unpacked_bytes, file.abi].append(file)
+    candidates = [file for group in alike.values() if len(group) > 1 for file in group]
+    digests = {}
+
+    def digest(file: File) -> None:
+        assert file.open
+        with file.open() as blob:
+            hashed = hashlib.sha256()
+            for chunk in blob.chunks():
+                hashed.update(chunk)
+        digests[id(file)] = hashed.digest()
+
+    each(digest, candidates)
     equal = defaultdict(list)
-    for key, candidates in alike.items():
-        for file in candidates if len(candidates) > 1 else ():
-            assert file.open
-            with file.open() as blob:
-                equal[key, hashlib.file_digest(blob.stream(), "sha256").digest()].append(file)
+    for file in candidates:
+        equal[digests[id(file)], file.abi].append(file)
     groups = sorted((group for group in equal.values() if len(group) > 1), key=lambda g: -g[0].download_bytes)
     size = sum(file.download_bytes for group in groups for file in group[1:])
     message = "These files are duplicates, byte for byte. Keep one of each."
