@@ -68,6 +68,31 @@ def aliased(photo: Image.Image, recipe) -> np.ndarray:
     )[None]
 
 
+def measure(bundle, files: list[Path], scale: float) -> str:
+    recipe, model = bundle.record.image, mobilepack.load(bundle.path)
+    desktop, digests, peer = [], [], []
+    with tempfile.TemporaryDirectory() as folder:
+        with Path(folder, "pixels").open("wb") as stream:
+            for stored in map(photos.decode, files):
+                photo = stored.resize([round(side * scale) for side in stored.size], Image.Resampling.NEAREST)
+                stream.write(struct.pack(">2i", *photo.size) + photo.tobytes())
+                pixels = photos.fit(photo, recipe)
+                digests.append(hashlib.md5(pixels.tobytes()).hexdigest())
+                desktop.append(int(np.argmax(model(pixels))))
+                peer.append(int(np.argmax(model(aliased(photo, recipe)))))
+        command = [*kotlin_command(bundle, Path(folder)), stream.name]
+        lines = subprocess.check_output(command, text=True).splitlines()
+    indices, kotlin_digests = zip(*map(str.split, lines), strict=True)
+
+    def share(first, second) -> str:
+        return f"{np.mean([a == b for a, b in zip(first, second, strict=True)]):.1%}"
+
+    return (
+        f"Kotlin top-1 {share(map(int, indices), desktop)}, identical pixels {share(kotlin_digests, digests)}; "
+        f"without antialiasing top-1 {share(peer, desktop)}"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
@@ -82,28 +107,12 @@ def main() -> None:
         bundle = mobilepack.build(
             MODEL, options.photos, platform="android", out=cache_dir("benchmarks") / "glue"
         )
-    recipe, model = bundle.record.image, mobilepack.load(bundle.path)
-    desktop, digests, peer = [], [], []
-    with tempfile.TemporaryDirectory() as folder:
-        with Path(folder, "pixels").open("wb") as stream:
-            for photo in map(photos.decode, files):
-                stream.write(struct.pack(">2i", *photo.size) + photo.tobytes())
-                pixels = photos.fit(photo, recipe)
-                digests.append(hashlib.md5(pixels.tobytes()).hexdigest())
-                desktop.append(int(np.argmax(model(pixels))))
-                peer.append(int(np.argmax(model(aliased(photo, recipe)))))
-        lines = subprocess.check_output(
-            [*kotlin_command(bundle, Path(folder)), stream.name], text=True
-        ).splitlines()
-    indices, kotlin_digests = zip(*map(str.split, lines), strict=True)
-
-    def share(first, second) -> str:
-        return f"{np.mean([a == b for a, b in zip(first, second, strict=True)]):.1%}"
-
-    print(f"{bundle.record.name}, {len(files)} photos, against the desktop pipeline")
-    print(f"generated Kotlin:            top-1 agreement {share(map(int, indices), desktop)} (target 99%)")
-    print(f"generated Kotlin:            identical input {share(kotlin_digests, digests)}")
-    print(f"resize without antialiasing: top-1 agreement {share(peer, desktop)}")
+    print(
+        f"{bundle.record.name}, {len(files)} photos, against the desktop pipeline (target: 99% top-1 agreement)"
+    )
+    # Photos that are already at the recipe's size are only cropped, which says nothing about resizing.
+    for scale, title in [(1, "as they are"), (2.3, "enlarged 2.3 times")]:
+        print(f"{title}: {measure(bundle, files, scale)}")
 
 
 if __name__ == "__main__":

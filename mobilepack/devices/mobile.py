@@ -18,7 +18,7 @@ RUN_SECONDS = 1800
 
 def choose(kind: str, identifier: str | None, found: Mapping[str, str], none: str) -> list[str]:
     """The identifiers that `--device KIND[:IDENTIFIER]` means, among `found`, which describes each."""
-    if identifier in found:
+    if identifier and identifier in found:
         return [identifier]
     if not found:
         raise NotRun(none)

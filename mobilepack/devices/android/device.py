@@ -97,7 +97,7 @@ class AndroidDevice:
             # The inputs go when the shell ends, even if the cable is pulled before then.
             f"trap 'rm -rf {_WORK}/job' EXIT; trap 'rm -rf {_WORK}; exit 1' HUP; date +%s >{_WORK}/started; "
             f"ORT_DISABLE_TELEMETRY=1 LD_LIBRARY_PATH={libraries} CLASSPATH={ROOT}/{installed}/harness.jar "
-            f"app_process -Xmx2g -Djava.library.path={libraries} / "
+            f"app_process -Djava.library.path={libraries} / "
             f"mobilepack.harness.Main {_WORK}/job {_WORK}/result {arguments}; exit $?",
             timeout=RUN_SECONDS,
         )
