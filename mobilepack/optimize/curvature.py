@@ -220,5 +220,6 @@ def _is_pointwise(layer: Layer) -> bool:
     return (
         layer.groups == 1
         and layer.weight[0, 0].numel() == 1
-        and str(shape(layer.node)[2:]) == str(shape(layer.source)[2:])
+        and str(shape(layer.node)[layer.channel_axis + 1 :])
+        == str(shape(layer.source)[layer.channel_axis + 1 :])
     )

@@ -93,7 +93,9 @@ class Values:
         shape = spec.shape or (1,)
         values = [ordinary(answer).reshape(answer.shape or (1,)) for answer in answers]
         self._axes = [
-            axis for axis in sorted({min(1, len(shape) - 1), len(shape) - 1}) if isinstance(shape[axis], int)
+            axis
+            for axis in sorted({min(1, len(shape) - 1), len(shape) - 1})
+            if all(value.shape[axis] == shape[axis] for value in values)
         ]
         same = len({value.shape for value in values}) == 1
         centre = np.mean(values, 0) if same else None
@@ -103,7 +105,7 @@ class Values:
                 variance = np.concatenate([self._by_channel(value, axis) for value in values], 1).var(1)
             else:  # What is the same in every sample, such as a detector's anchors, is no signal.
                 variance = np.mean(
-                    [self._by_channel(value - centre, axis).__pow__(2).mean(1) for value in values], 0
+                    [(self._by_channel(value - centre, axis) ** 2).mean(1) for value in values], 0
                 )
             peak = np.max([np.abs(self._by_channel(value, axis)).max(1, initial=0) for value in values], 0)
             self._variances.append(_floored(variance, peak))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mobilepack.core import progress
 from mobilepack.core.signature import Array, Signature, Tensors
 from mobilepack.optimize import gauges
 from mobilepack.optimize.samples import Inputs, Split
@@ -52,7 +53,8 @@ class Guard:
     def drop(self, run: Run) -> float:
         """An upper bound on the points lost by the worst channel of the worst output."""
         losses, scores = [], []
-        for index in self._split.held_out:
+        for done, index in enumerate(self._split.held_out):
+            progress.report("Judging it on the held-out samples", done / len(self._split.held_out))
             views = []
             for view, inputs in enumerate(map(self._named, self._split.views(index))):
                 expected, actual = self._expected((index, view), inputs), run(inputs)

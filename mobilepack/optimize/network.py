@@ -133,9 +133,11 @@ class Network:
                 tracked[node] = result.requires_grad_()
 
         value = scalar(self.run([tensor.detach() for tensor in inputs], tap, weights))
-        if not (value.requires_grad and tracked):
+        try:
+            gradients = torch.autograd.grad(value, list(tracked.values()), allow_unused=True)
+        except (
+            RuntimeError
+        ):  # Only integers came out, or an operator has no derivative. The guard still judges.
             return values, {}
-        found = zip(
-            tracked, torch.autograd.grad(value, list(tracked.values()), allow_unused=True), strict=True
-        )
+        found = zip(tracked, gradients, strict=True)
         return values, {node: one for node, one in found if one is not None and one.sum().isfinite()}

@@ -29,6 +29,7 @@ from mobilepack.pipeline.converting import Attempt, Workbench, Written
 from mobilepack.pipeline.preparing import Prepared
 from mobilepack.source.subject import Reference
 
+_LARGE_MODEL = 1_000_000
 _MOST_TRIALS = 6
 _ENOUGH_TRIALS = {"size": 4, "speed": 2}  # once one has passed
 _AIM = 0.9  # of the limit: two roundings of one allowance differ by about a tenth
@@ -54,7 +55,7 @@ def optimize(prepared: Prepared, bench: Workbench, attempt: Attempt) -> tuple[Ca
         search.run()
     trials = search.timed()
     baseline = trials[0].row
-    passing = [trial for trial in trials[1:] if trial.row.drop <= options.max_drop]
+    passing = [trial for trial in trials[1:] if trial.row.drop <= search.limit]
     if options.optimize == "size":
         best = min([trials[0], *passing], key=lambda trial: trial.row.download_bytes)
     else:
@@ -109,6 +110,7 @@ class _Search:
         ]
         self.guard: Guard | None = None
         self.notes: list[str] = []
+        self.limit = self._options.max_drop * self._share()
 
     def run(self) -> None:
         options, subject, samples = self._options, self._prepared.subject, self._prepared.interface.samples
@@ -128,7 +130,7 @@ class _Search:
                 "make the download about five times smaller again" if for_size else "allow faster arithmetic"
             )
             self.notes.append(
-                f"With fewer than {FEWEST} real samples nothing can be calibrated or judged, so only what is safe was done. "
+                f"With fewer than {FEWEST} real samples nothing can be judged, so only what is safe was done. "
                 f"About 200 --samples would {gain}."
             )
         else:
@@ -148,7 +150,7 @@ class _Search:
 
     def _back_off(self, planner: Planner) -> bool:
         """The loss is nearly proportional to the allowance, so each measurement says what to try next."""
-        limit = allowance = self._options.max_drop
+        limit = allowance = self.limit
         passed, failed = 0.0, float("inf")
         seen: list[object] = []
         while (turn := len(seen)) < _MOST_TRIALS and allowance > limit * 1e-4:
@@ -179,6 +181,11 @@ class _Search:
             if not passed < allowance < failed:
                 allowance = (passed * failed) ** 0.5
         return passed > 0
+
+    def _share(self) -> float:
+        """Of the limit, to spend. Its last three quarters buy a bit a weight, which in a small model is nothing."""
+        count = sum(layer.weight.numel() for layer in self._network.layers.values())
+        return min(max(count / _LARGE_MODEL, 0.25), 1) if self._options.optimize == "size" else 1
 
     def _try(self, plan: Plan, allowance: float = 0) -> float | None:
         """The points that the plan's file loses; None if it cannot be written or run."""

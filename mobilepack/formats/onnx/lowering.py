@@ -12,6 +12,7 @@ from mobilepack.core.model import Exported, ExportRequest
 from mobilepack.formats.onnx import export as floats
 from mobilepack.formats.onnx import nibbles, releases
 from mobilepack.formats.onnx.convert import to_onnx
+from mobilepack.formats.onnx.ordering import sort_kernel_table
 from mobilepack.formats.planned import Lowering, quantized
 from mobilepack.optimize.network import aten, shape
 from mobilepack.optimize.plan import Abilities, Gate, Range, Weight
@@ -52,6 +53,7 @@ def export(request: ExportRequest) -> Exported:
     if not lowering.plan.ranges:
         nibbles.shrink(model)
     layers = floats.write(model, request)
+    sort_kernel_table(request.model_path)
     # Bytes with rescaled channels cannot be compared with the outputs of the user's modules.
     return Exported(request.captured.signature, layers={} if lowering.plan.ranges else layers)
 

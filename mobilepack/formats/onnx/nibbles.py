@@ -76,8 +76,11 @@ def _pack(graph: ir.Graph, node: ir.Node, levels: Array) -> None:
     )
     first = add("Floor", whole)
     halves = add("Concat", first, add("Sub", both, first), axis=0)
-    digits = add("DequantizeLinear", constant(gaps), constant(np.array(1, np.float32)))
-    jumps = add("Cast", add("MatMul", constant(np.array([256, 1], np.float32)), digits), to=ir.DataType.INT64)
+    digits = (
+        add("DequantizeLinear", constant(digit), constant(np.array(worth, np.float32)))
+        for digit, worth in zip(gaps, (256, 1), strict=True)
+    )
+    jumps = add("Cast", add("Add", *digits), to=ir.DataType.INT64)
     patched = add("ScatterElements", halves, add("CumSum", jumps, constant(np.array(0))), constant(patches))
     steps = node.inputs[1]
     assert steps and steps.const_value is not None
