@@ -94,7 +94,9 @@ def test_the_manifest_is_what_torch_lists(tmp_path):
     written = write(subject, None, "trace", "lite", INSTALLED, tmp_path / "a")
     module = _load_for_lite_interpreter(str(written.request.model_path))
     assert yaml.safe_load(written.operators) == sorted(_export_operator_list(module))
-    assert isinstance(module(torch.randn(1, 3, 6, 6)), torch.Tensor)  # one output comes bare
+    image = torch.randn(1, 3, 6, 6)
+    answer = module(image.contiguous(memory_format=torch.channels_last))  # one output comes bare
+    assert answer.is_contiguous() and torch.equal(answer, module(image))
     unfolded = write(
         subject, None, "trace", "lite", INSTALLED, tmp_path / "b", dropped=written.exported.passes
     )

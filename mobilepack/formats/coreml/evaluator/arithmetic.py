@@ -74,7 +74,7 @@ def _position(function: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
-_UNARY = "abs ceil cos cosh exp exp2 floor logical_not sign sin sinh sqrt square tan tanh"
+_UNARY = "abs ceil cos cosh exp exp2 floor logical_not round sign sin sinh sqrt square tan tanh"
 _BINARY = (
     "add equal greater greater_equal less less_equal logical_and logical_or logical_xor maximum minimum mod"
 )
@@ -105,7 +105,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "erf": _erf,
     "inverse": lambda x, epsilon=1e-4: 1 / (x + epsilon),
     "log": lambda x, epsilon=1e-45: np.log(x + epsilon),
-    "round": lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),  # Core ML documents that 0.5 becomes 1
     "rsqrt": lambda x, epsilon=1e-12: 1 / np.sqrt(x + epsilon),
     "select": lambda cond, a, b: np.where(cond, a, b),
     "threshold": lambda x, alpha: np.maximum(x, alpha),
