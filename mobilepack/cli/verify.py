@@ -24,7 +24,7 @@ def command(
     from mobilepack.pipeline.verify import verify_each
 
     with showing_progress():
-        result = verify_each(bundle, device or ["host"], runtime, repeats, report_photos)
+        result = verify_each(bundle, device or [], runtime, repeats, report_photos)
     if json:
         print_json(result)
     else:

@@ -1,6 +1,7 @@
 """The errors that users see. Each message names the cause and the next step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class MobilepackError(Exception):
@@ -34,6 +35,15 @@ class RuntimeFailed(CheckFailed):
 
 def from_os_error(error: OSError) -> MobilepackError:
     return MobilepackError(f"{error}. Check the path, its permissions and the free space, then try again.")
+
+
+@contextmanager
+def os_errors_explained() -> Iterator[None]:
+    """For the public functions, whose callers catch only MobilepackError."""
+    try:
+        yield
+    except OSError as error:
+        raise from_os_error(error) from error
 
 
 def joined(errors: Sequence[MobilepackError]) -> MobilepackError | None:

@@ -14,7 +14,7 @@ from typing import Any, Literal, overload
 
 from mobilepack.bundle.folder import Bundle, read_record
 from mobilepack.bundle.staging import Stage, staged
-from mobilepack.core.errors import MobilepackError, joined
+from mobilepack.core.errors import MobilepackError, joined, os_errors_explained
 from mobilepack.core.files import cache_dir
 from mobilepack.core.isolation import isolated
 from mobilepack.core.recipe import ImageRecipe
@@ -86,6 +86,7 @@ def build(  # type: ignore[misc]
     return bundles if len(bundles) > 1 or isinstance(format, list) else next(iter(bundles.values()))
 
 
+@os_errors_explained()
 def build_each(options: Options) -> list[Outcome]:
     """One format's failure leaves the others' results."""
     options = options.model_copy(

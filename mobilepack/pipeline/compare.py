@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mobilepack.bundle.folder import RECORD_FILE, Bundle, open_bundle
-from mobilepack.core.errors import MobilepackError
+from mobilepack.core.errors import MobilepackError, os_errors_explained
 from mobilepack.core.files import sha256
 from mobilepack.core.model import Case
 from mobilepack.core.results import Comparison
@@ -44,6 +44,7 @@ def compare(
     return result
 
 
+@os_errors_explained()
 def compare_paths(a: Path, b: Path, tolerance: float | None) -> Explained:
     if (b / RECORD_FILE).exists() and not (a / RECORD_FILE).exists():
         a, b = b, a

@@ -5,12 +5,13 @@ import os
 from pathlib import Path
 
 from mobilepack import formats
-from mobilepack.core.errors import MobilepackError
+from mobilepack.core.errors import MobilepackError, os_errors_explained
 from mobilepack.source.config import CONFIG_FILE, RECIPE_EXAMPLE, resolve
 
 PathLike = str | os.PathLike[str]
 
 
+@os_errors_explained()
 def init(
     model: str,
     *,

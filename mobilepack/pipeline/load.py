@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from mobilepack.bundle.folder import Bundle, open_bundle
-from mobilepack.core.errors import MobilepackError
+from mobilepack.core.errors import MobilepackError, os_errors_explained
 from mobilepack.core.signature import Tensors
 from mobilepack.core.tree import Tree
 from mobilepack.pipeline.running import Artifact
@@ -49,6 +49,7 @@ class Model:
         self.close()
 
 
+@os_errors_explained()
 def load(bundle: str | os.PathLike[str], threads: int = 1) -> Model:
     """Load a bundle, its hashes checked, in the very runtime version that it was built for."""
     return Model(open_bundle(os.fspath(bundle)), threads)

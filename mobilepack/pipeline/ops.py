@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mobilepack import formats
 from mobilepack.bundle.folder import open_bundle
-from mobilepack.core.errors import MobilepackError
+from mobilepack.core.errors import MobilepackError, os_errors_explained
 from mobilepack.core.value import Value
 
 PathLike = str | os.PathLike[str]
@@ -23,6 +23,7 @@ class Manifest(Value):
         return self.manifest
 
 
+@os_errors_explained()
 def ops(bundles: PathLike | Sequence[PathLike], *more: PathLike, out: PathLike | None = None) -> Manifest:
     paths = [*(bundles if isinstance(bundles, list | tuple) else [bundles]), *more]
     opened = [open_bundle(Path(path)) for path in paths]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mobilepack.bundle.folder import TOKENIZER_FILE, Bundle
-from mobilepack.core.errors import MobilepackError
+from mobilepack.core.errors import MobilepackError, os_errors_explained
 from mobilepack.core.results import Place
 from mobilepack.core.signature import Tensors
 from mobilepack.pipeline.load import load
@@ -28,6 +28,7 @@ class Prediction:
     place: Place
 
 
+@os_errors_explained()
 def run(
     bundle: str | os.PathLike[str],
     input: str | os.PathLike[str],

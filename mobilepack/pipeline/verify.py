@@ -11,7 +11,7 @@ from mobilepack import devices, formats
 from mobilepack.bundle import writing
 from mobilepack.bundle.folder import REPORT_FILE, Bundle, open_bundle, read_record
 from mobilepack.core import progress
-from mobilepack.core.errors import CheckFailed, MobilepackError, NotRun
+from mobilepack.core.errors import CheckFailed, MobilepackError, NotRun, os_errors_explained
 from mobilepack.core.files import sha256
 from mobilepack.core.protocols import Device
 from mobilepack.core.results import Check, Status
@@ -42,7 +42,7 @@ class Verification(Value):
 
 def verify(
     bundle: str | os.PathLike[str],
-    device: str | Device | Sequence[str | Device] = "host",
+    device: str | Device | Sequence[str | Device] = (),
     *,
     runtime: str | os.PathLike[str] | None = None,
     repeats: int = REPEATS,
@@ -56,6 +56,7 @@ def verify(
     return result
 
 
+@os_errors_explained()
 def verify_each(
     path: Path, wanted: Sequence[str | Device], runtime: Path | None, repeats: int, report_photos: bool
 ) -> Verification:
@@ -63,12 +64,11 @@ def verify_each(
     bundle = open_bundle(path)
     artifact, cases, tolerance = Artifact.of(bundle), list(bundle.cases()), bundle.record.tolerance
     photos_checked = photo_parity.on_host(bundle, cases)
+    reduced = open_runtime(runtime) if runtime else None
+    wanted = _wanted_for(reduced, bundle, wanted) if reduced else wanted
     found, missing = _find(wanted, artifact)
-    reduced = None
-    if runtime:
-        if "host" in wanted:
-            found.insert(0, artifact.host)
-        reduced = _reduced_runtime(runtime, bundle, found)
+    if reduced and "host" in wanted:
+        found.insert(0, artifact.host)
     library = reduced.library if reduced else None
     optimization = bundle.record.optimization
     device_tolerance = (optimization and optimization.device_tolerance) or tolerance
@@ -118,20 +118,19 @@ def _find(wanted: Sequence[str | Device], artifact: Artifact) -> tuple[list[Devi
     return list(found.values()), missing
 
 
-def _reduced_runtime(folder: Path, bundle: Bundle, found: Sequence[Device]) -> Runtime:
-    runtime, record = open_runtime(folder), bundle.record
-    if runtime.format != record.format:
+def _wanted_for(runtime: Runtime, bundle: Bundle, wanted: Sequence[str | Device]) -> Sequence[str | Device]:
+    """The devices for a reduced runtime: by default, those that it was built for."""
+    if runtime.format != bundle.record.format:
         raise MobilepackError(
-            f"{folder} holds {runtime.record.runtime}, and the bundle is for {record.runtime}. "
+            f"{runtime.path} holds {runtime.record.runtime}, and the bundle is for {bundle.record.runtime}. "
             "Build a runtime for it with `mobilepack runtime`."
         )
     kind = runtime.target.removeprefix("linux-").partition("-")[0]
-    for device in found:
-        if kind not in type(device).__module__.split("."):
-            raise MobilepackError(
-                f"{folder} is built for {runtime.target}, not for {device.name}. Pass --device {kind}."
-            )
-    return runtime
+    if unfit := [spec for spec in wanted if isinstance(spec, str) and spec.partition(":")[0] != kind]:
+        raise MobilepackError(
+            f"{runtime.path} is built for {runtime.target}, not for {unfit[0]}. Pass --device {kind}."
+        )
+    return wanted or [kind]
 
 
 def _check_manifest(bundle: Bundle) -> None:

@@ -62,6 +62,13 @@ def named(outputs: list[Any], job: dict[str, Any]) -> dict[str, Any]:
     return {name: np.array(outputs[index], order="C") for index, name in enumerate(job["outputs"])}
 
 
+def peak_memory() -> int:
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage also counts the memory of the process that started this one.
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+
 def run_job(runner: Path, folder: Path, job: dict[str, Any], destination: Path) -> dict[str, Any]:
     def timed(action: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
         start = time.perf_counter()
@@ -96,7 +103,6 @@ def run_job(runner: Path, folder: Path, job: dict[str, Any], destination: Path) 
         cases.append({"name": case["name"], "outputs": tensors})
     first = read(job["cases"][0])
     repeats = [timed(call, first)[1] for _ in range(job["repeats"])] or times
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "status": "ok",
         "model_sha256": digest(model),
@@ -107,7 +113,7 @@ def run_job(runner: Path, folder: Path, job: dict[str, Any], destination: Path) 
             "median": float(np.median(repeats)),
             "p90": float(np.percentile(repeats, 90)),
         },
-        "peak_memory_bytes": peak if sys.platform == "darwin" else peak * 1024,
+        "peak_memory_bytes": peak_memory(),
         "cases": cases,
     }
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -101,9 +102,9 @@ def _from_file(path: Path, trust_pickle: bool) -> Loaded:
         if identity.kind == "pickled module":
             return _from_object(torch.load(path, map_location="cpu", weights_only=False), str(path), path)
         if identity.kind == "pt2":
-            if not trust_pickle:  # the archive can hold pickles, which torch would otherwise execute
-                os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
-            with path.open("rb") as stream:
+            # The archive can hold pickles, which torch would otherwise execute.
+            guard = {} if trust_pickle else {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}
+            with mock.patch.dict(os.environ, guard), path.open("rb") as stream:
                 return _from_program(torch.export.load(stream))
         with contextlib.suppress(ImportError):
             import torchvision  # noqa: F401  (registers nms and roi_align)

@@ -157,7 +157,8 @@ def with_tokenizer(loaded: Loaded, name: str) -> Loaded:
     tokenizer = AutoTokenizer.from_pretrained(name)
     parts = {key: part for key, part in _ENCODING_PARTS.items() if key in tokenizer.model_input_names}
     if loaded.module:
-        taken = Parameters.of(loaded.module).names
+        parameters = Parameters.of(loaded.module)
+        taken = parameters.names if "input_ids" in parameters.names else parameters.required
         parts = (
             {key: parts[key] for key in taken if key in parts}
             if "input_ids" in taken
