@@ -29,9 +29,8 @@ def write_cases(folder: Path, cases: Sequence[Case], photos: Mapping[str, Path])
     for number, case in enumerate(_worth_keeping(cases)):
         stem = f"{CASES_DIR}/case_{number:02}"
         arrays: dict[str, Any] = {f"input/{name}": array for name, array in case.inputs.items()}
-        np.savez(
-            folder / f"{stem}.npz", **arrays, **{f"output/{name}": a for name, a in case.outputs.items()}
-        )
+        arrays |= {f"output/{name}": array for name, array in case.outputs.items()}
+        np.savez(folder / f"{stem}.npz", **arrays)
         copy = None
         if photo := photos.get(case.name):
             copy = stem + photo.suffix.lower()

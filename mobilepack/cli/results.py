@@ -61,7 +61,7 @@ def show_checks(console: Console, checks: Sequence[Check]) -> None:
             None if check.against_host else _error(check.against_eager),
             _error(check.against_host),
             f"{min(shares):.0%}" if shares else None,
-            milliseconds(check.timings and check.timings.median),
+            milliseconds(check.timings.median if check.timings else None),
             size(check.peak_memory_bytes) if check.place != "host" else None,
         ]
 

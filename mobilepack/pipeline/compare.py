@@ -84,7 +84,9 @@ def _against_bundle(bundle: Bundle, dump: Dump, tolerance: float) -> Explained:
         actual[key] = _as(cases[key].outputs, outputs, dump.path)
     comparison = comparer.compare({key: case.outputs for key, case in cases.items()}, actual, tolerance)
     if dump.model_sha256 not in (None, sha256(bundle.model_path)):
-        return Explained(**dict(comparison) | {"status": "failed"}, causes=(checking.DIFFERENT_FILE,))
+        return Explained(
+            **dict(comparison.model_copy(update={"status": "failed"})), causes=(checking.DIFFERENT_FILE,)
+        )
     found: list[str] = []
     if worst := _worst(comparison):
         case = cases[worst]

@@ -14,7 +14,7 @@ from mobilepack.core import progress
 from mobilepack.core.errors import CheckFailed, MobilepackError, NotRun, os_errors_explained
 from mobilepack.core.files import sha256
 from mobilepack.core.protocols import Device
-from mobilepack.core.results import Check, Status
+from mobilepack.core.results import Check, Place, Status
 from mobilepack.core.value import Value
 from mobilepack.pipeline import checking, explaining, photo_parity
 from mobilepack.pipeline.running import Artifact
@@ -49,7 +49,9 @@ def verify(
     report_photos: bool = False,
 ) -> Verification:
     """Raises CheckFailed on a mismatch and NotRun if a device could not be used; `inspect` shows the details."""
-    wanted = device if isinstance(device, list | tuple) else [device]
+    wanted: Sequence[str | Device] = (
+        [device] if isinstance(device, str) or not isinstance(device, Sequence) else device
+    )
     result = verify_each(Path(bundle), wanted, Path(runtime) if runtime else None, repeats, report_photos)
     if error := result.error():
         raise error
@@ -111,7 +113,7 @@ def _find(wanted: Sequence[str | Device], artifact: Artifact) -> tuple[list[Devi
             }
         except NotRun as error:
             runtime = f"{artifact.format.runtime} {artifact.version}"
-            place = "emulated" if spec == "arm64" else "device"
+            place: Place = "emulated" if spec == "arm64" else "device"
             missing.append(
                 Check(where=str(spec), place=place, runtime=runtime, status="not run", reason=str(error))
             )

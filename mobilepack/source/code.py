@@ -47,7 +47,8 @@ def _run_file(path: Path) -> types.ModuleType:
     if not path.is_file():
         raise MobilepackError(f"There is no file {path}. Check the path.")
     path = path.resolve()
-    root, package = path.parent, []
+    root = path.parent
+    package: list[str] = []
     while (root / "__init__.py").exists():
         root, package = root.parent, [root.name, *package]
     sys.path[:0] = [str(path.parent), str(root)]

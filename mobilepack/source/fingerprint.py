@@ -34,7 +34,7 @@ def _chunks(subject: Subject, samples: Iterable[Tensors]) -> Iterator[Any]:
     if subject.onnx:
         yield sha256(subject.onnx).encode()
     if subject.flat:
-        modules = list(subject.flat.model.modules())
+        modules = list(subject.flat.get_submodule("model").modules())
         for module in modules:
             yield from _values(
                 [
@@ -44,7 +44,7 @@ def _chunks(subject: Subject, samples: Iterable[Tensors]) -> Iterator[Any]:
                 0,
             )
         if isinstance(script := subject.flat.model, torch.jit.ScriptModule):
-            graph = script.inlined_graph
+            graph: Any = script.inlined_graph
             constants = [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]
             yield from _values([graph.str(), constants, script.state_dict()], 0)
         for kind in dict.fromkeys(base for module in modules for base in type(module).__mro__):

@@ -63,7 +63,8 @@ class Parameters:
     @classmethod
     def of(cls, model: torch.nn.Module) -> "Parameters":
         if isinstance(model, torch.jit.ScriptModule):
-            arguments = model.forward.schema.arguments[1:]
+            forward: Any = model.forward
+            arguments = forward.schema.arguments[1:]
             required = (argument.name for argument in arguments if not argument.has_default_value())
             return cls(tuple(argument.name for argument in arguments), tuple(required))
         listed = inspect.signature(model.forward).parameters.values()

@@ -13,7 +13,7 @@ from unittest import mock
 import torch
 
 from mobilepack.core.errors import MobilepackError, summarize
-from mobilepack.source import checkpoints, code, zoo
+from mobilepack.source import checkpoints, code, torchscript, zoo
 from mobilepack.source.declared import Declared, Dynamic
 from mobilepack.source.identify import Identity, identify
 from mobilepack.source.loaded import Loaded
@@ -108,7 +108,7 @@ def _from_file(path: Path, trust_pickle: bool) -> Loaded:
                 return _from_program(torch.export.load(stream))
         with contextlib.suppress(ImportError):
             import torchvision  # noqa: F401  (registers nms and roi_align)
-        return Loaded(torch.jit.load(path, map_location="cpu"))
+        return Loaded(torchscript.load(path, map_location="cpu"))
     except MobilepackError:
         raise
     except Exception as error:
