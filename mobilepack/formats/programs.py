@@ -19,7 +19,7 @@ from torch.fx.node import map_arg
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 from torch.fx.traceback import NodeSource
 
-from mobilepack.capture.program import varies
+from mobilepack.capture.program import recurs_freely, varies
 from mobilepack.core.errors import ConversionFailed
 
 aten = torch.ops.aten
@@ -68,6 +68,8 @@ def require_fixed_shapes(program: ExportedProgram, runtime: str) -> None:
     """Fail at once, so that the build moves on to the padded capture."""
     if varies(program):
         raise ConversionFailed(f"{runtime} needs shapes that do not depend on the data.")
+    if any(map(recurs_freely, program.graph.nodes)):
+        raise ConversionFailed(f"{runtime} needs a recurrent layer to take a fixed number of steps.")
 
 
 def without_node_history() -> AbstractContextManager[object]:
@@ -97,11 +99,7 @@ class Draft:
         """The weight behind each node that holds one."""
 
     def constant(self, name: str, value: torch.Tensor) -> Node:
-        value = (
-            value
-            if value.is_contiguous() and 0 not in value.stride()
-            else value.clone(memory_format=torch.contiguous_format)
-        )
+        value = value if _is_row_major(value) else value.clone(memory_format=torch.contiguous_format)
         with self.graph.inserting_before(self._first_input):
             node = self.graph.placeholder(f"c_{name}")
         node.target = node.name
@@ -149,20 +147,25 @@ def _is(node: Node, operators: Sequence[object]) -> bool:
     return getattr(node.target, "overloadpacket", None) in operators
 
 
+def _is_row_major(tensor: torch.Tensor) -> bool:
+    """torch also calls a tensor contiguous if an axis of size one has a stride of zero, which ExecuTorch refuses."""
+    return tensor.is_contiguous() and not any(isinstance(step, int) and step == 0 for step in tensor.stride())
+
+
 def _make_row_major(draft: Draft) -> None:
     """Runtimes pick their own layouts, and ExecuTorch would otherwise hand torch's on to the app."""
     changed = False
     for node in list(draft.graph.nodes):
         example = node.meta.get("val")
         if node in draft.values:
-            if not draft.values[node].is_contiguous():
+            if not _is_row_major(draft.values[node]):
                 node.replace_all_uses_with(draft.constant(node.name, draft.values[node]))
                 changed = True
-        elif node.op == "placeholder" and isinstance(example, FakeTensor):
-            with example.fake_mode:  # even a contiguous example may have a stride of zero
+        elif node.op == "placeholder" and isinstance(example, FakeTensor) and not _is_row_major(example):
+            with example.fake_mode:
                 node.meta["val"] = torch.empty(example.shape, dtype=example.dtype)
             node.meta["tensor_meta"] = _extract_tensor_metadata(node.meta["val"])
-            changed |= not example.is_contiguous()
+            changed = True
         elif node.kwargs.get("memory_format") in (torch.channels_last, torch.channels_last_3d):
             node.update_kwarg("memory_format", torch.contiguous_format)
             changed = True

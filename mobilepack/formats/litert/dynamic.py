@@ -59,6 +59,14 @@ def _clamp(out: Tensor, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return x if max is None else binary("minimum", x, max, out.dtype)
 
 
+def _stride(out: Tensor, x: Tensor, dim: int) -> Tensor:
+    """Export sometimes reads a size from an input's strides. Inputs are row-major."""
+    product = typed(1, torch.int32)
+    for length in b.sizes(x)[dim + 1 :]:
+        product = binary("mul", product, length, torch.int32)
+    return product
+
+
 def _fill(out: Tensor, to: Sequence[Size], value: Any, **_: Any) -> Tensor:
     return op("fill", [b.vector(to), typed(value, out.dtype)], out.shape, out.dtype)
 
@@ -378,6 +386,7 @@ RULES: dict[str, Rule] = {
     "sym_max": _arithmetic("maximum"),
     "sym_min": _arithmetic("minimum"),
     "sym_size": lambda out, x, dim: typed(b.size(x, dim), torch.int32),
+    "sym_stride": _stride,
     "unsqueeze": _unsqueeze,
     "upsample_bilinear2d": _resize("resize_bilinear"),
     "upsample_nearest2d": _resize("resize_nearest_neighbor"),

@@ -1,5 +1,6 @@
 """A captured model to ONNX for one TensorRT release, with the script that builds its engine on the board."""
 
+import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from mobilepack.core.errors import ConversionFailed
 from mobilepack.core.model import Exported, ExportRequest
 from mobilepack.formats.onnx.convert import to_onnx
 from mobilepack.formats.tensorrt import POSTPROCESS_FILE, SCRIPT_FILE
+from mobilepack.formats.tensorrt.batch import twin
 from mobilepack.formats.tensorrt.boundary import narrow
 from mobilepack.formats.tensorrt.graph import Graph, Unsupported, needed, reads, subgraphs
 from mobilepack.formats.tensorrt.opsets import downgrade
@@ -47,15 +49,12 @@ def write(
     graph = Graph(model)
     input_types, output_types = narrow(graph, target)
     parts = divide(graph, target)
-    made = dict.fromkeys(name for node in parts.engine for name in node.output)
     wanted = dict.fromkeys([*graph.outputs, *(name for node in parts.rest for name in reads(node))])
-    crossing = [name for name in wanted if name in made]
-
-    engine = _model(graph, parts.engine, graph.inputs, crossing, target.opset)
-    if target.implicit_batch:  # its parser finds a weight only if it is listed as an input too
-        engine.graph.input.extend(
-            helper.make_value_info(w.name, graph.types[w.name]) for w in engine.graph.initializer
-        )
+    crossing = [name for name in wanted if name in parts.made]
+    if target.implicit_batch:
+        engine = _with_implicit_batch(graph, parts.engine, crossing, target.opset)
+    else:
+        engine = _model(graph, parts.engine, graph.inputs, crossing, target.opset)
     onnx.save(engine, path)
     (path.parent / SCRIPT_FILE).parent.mkdir(exist_ok=True)
     shutil.copyfile(Path(__file__).with_name("run_on_board.py"), path.parent / SCRIPT_FILE)
@@ -66,6 +65,28 @@ def write(
     if parts.rest:
         notes.append(_write_rest(graph, parts, crossing, target, path.parent / POSTPROCESS_FILE))
     return input_types, output_types, tuple(notes)
+
+
+def _with_implicit_batch(
+    graph: Graph, nodes: Sequence[NodeProto], outputs: Sequence[str], opset: int
+) -> onnx.ModelProto:
+    inputs = [name for name in graph.inputs if any(twin(graph, name) in node.input for node in nodes)]
+    takes, gives = ([twin(graph, name) for name in side] for side in (inputs, outputs))
+    model = _model(graph, nodes, takes, gives, opset)
+    # The twins at the engine's ends take over their values' names. The bytes are the same.
+    names = {twin(graph, name): name for name in (*inputs, *outputs) if twin(graph, name) != name}
+    for value in (*model.graph.input, *model.graph.output):
+        value.name = names.get(value.name, value.name)
+    for side in (side for node in model.graph.node for side in (node.input, node.output)):
+        side[:] = [names.get(name, name) for name in side]
+    if names:
+        shapes = {name: graph.fixed_shape(name) for name in names.values()}
+        helper.set_model_props(model, {"shapes_without_batch": json.dumps(shapes)})
+    # This parser finds a weight only if it is listed as an input too.
+    model.graph.input.extend(
+        helper.make_value_info(w.name, graph.types[w.name]) for w in model.graph.initializer
+    )
+    return model
 
 
 def _write_rest(graph: Graph, parts: Division, crossing: list[str], target: Release, path: Path) -> str:

@@ -66,7 +66,7 @@ class Graph:
         """The values that come after an operator whose output's size depends on the data, and may be zero."""
         self.nodes: list[NodeProto] = []
         for node in needed(model.graph.node, self.outputs):
-            self._infer(node)
+            self.infer(node)
             if not self._fold(node):
                 self.nodes.append(node)
                 if node.op_type in _DATA_SIZED or self.data_sized.intersection(reads(node)):
@@ -111,7 +111,7 @@ class Graph:
     def node(self, op: str, *inputs: str, output: str | None = None, **settings: Any) -> NodeProto:
         """A new node in this graph's own opset. The caller puts it in its place."""
         node = helper.make_node(op, inputs, [output or self.fresh(op)], **settings)
-        self._infer(node)
+        self.infer(node)
         return node
 
     def inferred(self, node: NodeProto, opset: int) -> dict[str, TypeProto]:
@@ -158,7 +158,7 @@ class Graph:
         self.weights[weight.name] = weight
         self.types[weight.name] = helper.make_tensor_type_proto(weight.data_type, weight.dims)
 
-    def _infer(self, node: NodeProto) -> None:
+    def infer(self, node: NodeProto) -> None:
         """Fill in the shapes that are not yet fully known."""
         vague = [name for name in node.output if name and None in (self.shape(name) or [None])]
         if not vague or node.domain or subgraphs(node) or not all(self.element(n) for n in node.input if n):

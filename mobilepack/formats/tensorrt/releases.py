@@ -32,7 +32,7 @@ def release(text: str) -> Release:
     version = (int(match[1]), int(match[2] or 0)) if match else (0, 0)
     if version < min(_OPSETS):
         raise MobilepackError(
-            f"'{text}' is not a TensorRT release from 6.0 on. Give --runtime-version the number that "
-            "`dpkg-query -W tensorrt` prints on the board, such as 8.2."
+            f"'{text}' is not a TensorRT release from 6.0 on. Give --runtime-version the first two numbers "
+            "that `dpkg-query -W tensorrt` prints on the board, such as 8.2."
         )
     return Release(version, _OPSETS[max(known for known in _OPSETS if known <= version)])

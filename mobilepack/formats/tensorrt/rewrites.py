@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
+from mobilepack.formats.tensorrt.batch import batch_size
 from mobilepack.formats.tensorrt.graph import Graph, Unsupported, attributes, operand
 from mobilepack.formats.tensorrt.releases import Release
 from mobilepack.formats.tensorrt.support import has
@@ -52,6 +53,12 @@ def _rule(node: NodeProto, graph: Graph, release: Release) -> Callable[[Writer],
     op, settings = node.op_type, attributes(node)
     if op == "Cast" and graph.element(node.input[0]) == settings["to"]:
         return lambda w: w("Identity", w.x)
+    if op in ("Resize", "Expand") and _same_fixed_shape(graph, node.input[0], node.output[0]):
+        return lambda w: w("Identity", w.x)
+    if op in ("ScatterElements", "ScatterND") and _overwrites_all(node, graph):
+        return lambda w: w("Identity", node.input[2])
+    if op == "Gemm" and release.implicit_batch and graph.fixed_shape(node.input[0])[0] != batch_size(graph):
+        return _gemm
     if op == "Resize" and not _resizes_natively(node, graph, release):
         return _resize
     if op in _MOVES_DATA and graph.element(node.input[0]) == TensorProto.BOOL and release.version < (8, 5):
@@ -59,6 +66,22 @@ def _rule(node: NodeProto, graph: Graph, release: Release) -> Callable[[Writer],
     if op in ("Max", "Min") and release.opset < 12 and graph.element(node.input[0]) in _INTEGERS:
         return _choose
     return None if node.domain or has(release, op) else _MISSING.get(op)
+
+
+def _same_fixed_shape(graph: Graph, first: str, second: str) -> bool:
+    return None not in (graph.shape(first) or [None]) and graph.shape(first) == graph.shape(second)
+
+
+def _overwrites_all(node: NodeProto, graph: Graph) -> bool:
+    """As `batch[0].copy_(image)` does, with which detectors start."""
+    data, indices, updates = node.input
+    settings = attributes(node)
+    if not _same_fixed_shape(graph, data, updates) or settings.get("reduction", "none") != "none":
+        return False
+    if node.op_type == "ScatterElements":
+        return graph.fixed_shape(data)[settings.get("axis", 0)] == 1
+    rows = np.arange(graph.fixed_shape(data)[0])[:, None]
+    return indices in graph.weights and np.array_equal(graph.value(indices), rows)
 
 
 def _on_integers(w: Writer) -> None:
@@ -71,6 +94,15 @@ def _choose(w: Writer) -> None:
     best = w.x
     for other in w.node.input[1:]:
         best = w("Where", w("Greater" if w.node.op_type == "Max" else "Less", best, other), best, other)
+
+
+def _gemm(w: Writer) -> None:
+    if w.settings.get("transA") or w.settings.get("alpha", 1) != 1 or w.settings.get("beta", 1) != 1:
+        raise Unsupported("works across the batch axis")
+    weight = w.graph.value(w.node.input[1])
+    product = w("MatMul", w.x, w.graph.constant(weight.T if w.settings.get("transB") else weight))
+    if bias := operand(w.node, 2):
+        w("Add", product, bias)
 
 
 def _layer_norm(w: Writer) -> None:

@@ -68,7 +68,9 @@ def build(trt: Any, logger: Any, model: Path, signature: Any, batch: int, fp16: 
     parser = trt.OnnxParser(network, logger)
     if not parser.parse(model.read_bytes()):
         errors = "\n".join(str(parser.get_error(index).desc()) for index in range(parser.num_errors))
-        sys.exit(f"{errors}\nTensorRT refused the model. Build it with --runtime-version {trt.__version__}.")
+        sys.exit(
+            f"{errors}\nTensorRT refused the model. Build it with --runtime-version {version[0]}.{version[1]}."
+        )
 
     if version < (7,):
         builder.max_batch_size, builder.max_workspace_size, builder.fp16_mode = batch, WORKSPACE_BYTES, fp16
@@ -269,7 +271,8 @@ def main() -> None:
     (folder / "result.json").write_text("")  # a run that fails must not leave an earlier one's result
 
     print("Building the engine. This can take several minutes.", file=sys.stderr)
-    logger, batch = trt.Logger(trt.Logger.WARNING), [*signature["inputs"][0]["shape"], 1][0]
+    shape = signature["inputs"][0]["shape"]
+    logger, batch = trt.Logger(trt.Logger.WARNING), shape[0] if len(shape) >= 4 else 1
     trt.init_libnvinfer_plugins(logger, "")  # before 8.6, instance normalization is one
     plan = build(trt, logger, model, signature, batch, arguments.fp16)
     (folder / "model.engine").write_bytes(plan)

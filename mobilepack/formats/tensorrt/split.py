@@ -9,11 +9,12 @@ from pathlib import PurePath
 from onnx import NodeProto
 
 from mobilepack.core.errors import ConversionFailed
+from mobilepack.formats.tensorrt.batch import off_the_batch_axis
 from mobilepack.formats.tensorrt.graph import Graph, Unsupported, reads, subgraphs
 from mobilepack.formats.tensorrt.opsets import downgrade
 from mobilepack.formats.tensorrt.releases import Release
 from mobilepack.formats.tensorrt.rewrites import rewrite
-from mobilepack.formats.tensorrt.support import check
+from mobilepack.formats.tensorrt.support import check, has
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)|^(\S[^\n(]*)\((\d+)\): ', re.MULTILINE)
@@ -24,6 +25,8 @@ _NOT_THE_USERS = re.compile(r"[/\\](torch|mobilepack)[/\\]|^<")
 class Division:
     engine: list[NodeProto]
     """In the release's opset."""
+    made: set[str]
+    """The graph's values that the engine computes."""
     rest: list[NodeProto]
     """In the graph's own opset. Empty if the engine runs everything."""
     obstacles: list[str]
@@ -41,7 +44,7 @@ def divide(graph: Graph, release: Release) -> Division:
         if cause is None:
             try:
                 lowered[index] = _lower(node, graph, release)
-                if node.op_type != "Cast" and all(new.op_type != node.op_type for new in lowered[index]):
+                if not has(release, node.op_type) or (node.op_type == "Resize" and len(lowered[index]) > 1):
                     rewritten[index] = node.op_type
                 continue
             except Unsupported as error:
@@ -55,7 +58,10 @@ def divide(graph: Graph, release: Release) -> Division:
         raise _refusal(release, next(iter(obstacles)))
     rest = [graph.nodes[index] for index in sorted(set(range(len(graph.nodes))) - set(inside))]
     engine = [node for index in inside for node in lowered[index]]
-    return Division(engine, rest, list(obstacles), sorted({rewritten[i] for i in inside if i in rewritten}))
+    made = {name for index in inside for name in graph.nodes[index].output}
+    return Division(
+        engine, made, rest, list(obstacles), sorted({rewritten[i] for i in inside if i in rewritten})
+    )
 
 
 def source_line(node: NodeProto) -> str:
@@ -78,7 +84,8 @@ def _lower(node: NodeProto, graph: Graph, release: Release) -> list[NodeProto]:
             check(node, graph, release)  # the reason that concerns the user's own operator, if there is one
             raise
     check(node, graph, release)
-    return downgrade(node, graph, release.opset)
+    parts = off_the_batch_axis(node, graph) if release.implicit_batch else [node]
+    return [new for part in parts for new in downgrade(part, graph, release.opset)]
 
 
 def _is_layer(node: NodeProto, graph: Graph) -> bool:

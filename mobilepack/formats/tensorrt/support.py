@@ -67,7 +67,7 @@ def check(node: NodeProto, graph: Graph, release: Release) -> None:
         ):
             raise Unsupported("pads with other than zeros, or other than the last two axes")
     if release.implicit_batch:
-        _check_batch(node, tensors, graph)
+        _check_oldest(node, graph)
 
 
 def _check_types(node: NodeProto, tensors: list[str], graph: Graph, release: Release) -> None:
@@ -84,22 +84,10 @@ def _check_types(node: NodeProto, tensors: list[str], graph: Graph, release: Rel
             raise Unsupported(f"works on {TensorProto.DataType.Name(element).lower()} values")
 
 
-def _check_batch(node: NodeProto, tensors: list[str], graph: Graph) -> None:
-    """With an implicit batch, every tensor starts with the batch axis and no operator touches it."""
-    batch, settings, op = graph.fixed_shape(graph.inputs[0])[:1], attributes(node), node.op_type
-    shapes = [graph.fixed_shape(name) for name in tensors]
-    axes = [settings.get("axis", 0 if op in ("Gather", "Split") else 1), *settings.get("perm", [0])[1:]]
-    if op.startswith(("Reduce", "Squeeze", "Unsqueeze", "Slice")):
-        given = operand(node, 3 if op == "Slice" else 1)
-        axes = graph.value(given).tolist() if given else [0]
-    rank = graph.rank(node.output[0] if op == "Unsqueeze" else node.input[0])
-    if any(len(shape) < 2 or shape[:1] != batch for shape in shapes) or any(
-        axis in (0, -rank) for axis in axes
-    ):
-        raise Unsupported("works across the batch axis")
-    if (op.startswith("Conv") or op.endswith("Pool")) and rank < 4:
+def _check_oldest(node: NodeProto, graph: Graph) -> None:
+    op = node.op_type
+    if (op.startswith("Conv") or op.endswith("Pool")) and graph.rank(node.input[0]) < 4:
         raise Unsupported("works along one axis only")
-    if op in ("Concat", "Gather") and any(
-        name in graph.weights for name in node.input[: 1 if op == "Gather" else None]
-    ):
+    data = {"Concat": node.input, "Gather": node.input[:1]}.get(op, ())
+    if any(name in graph.weights for name in data):
         raise Unsupported("takes a constant as its data")

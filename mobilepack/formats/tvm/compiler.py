@@ -1,5 +1,6 @@
 """Relax and LLVM. Import this only in a process of its own."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -35,9 +36,10 @@ def compile_program(program: ExportedProgram, systems: Sequence[str], folder: Pa
     with tvm.target.Target("llvm"):
         module = relax.backend.DispatchSortScan()(passes.DecomposeOpsForInference()(module))
         module, weights = _without_weights(passes.LegalizeOps()(module))
-        for step in (passes.AnnotateTIROpPattern, passes.FuseOps, passes.FuseTIR, passes.DeadCodeElimination):
-            module = step()(module)
-    module = scheduled(module)
+        # Fusing fails on some sizes that are computed from a dynamic one. The model is as right without it.
+        with contextlib.suppress(tvm.error.InternalError):
+            module = passes.FuseTIR()(passes.FuseOps()(passes.AnnotateTIROpPattern()(module)))
+    module = scheduled(passes.DeadCodeElimination()(module))
 
     folder.mkdir()
     tvm.runtime.save_param_dict_to_file(weights, str(folder / "weights.bin"))
