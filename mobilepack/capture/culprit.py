@@ -16,7 +16,7 @@ from mobilepack.core.errors import MobilepackError
 from mobilepack.core.model import Subject
 from mobilepack.source.subject import from_module
 
-_OPERATOR = re.compile(r"\b(?:aten|prim|torchvision)(?:::|\.)\w+")
+_OPERATOR = re.compile(r"\b(?:(?:aten|prim|torchvision)::|aten\.|torchvision\.(?!ops))\w+")
 
 
 def find(

@@ -37,6 +37,10 @@ class Varies(ConversionFailed):
     """The route would fix something that changes from one input to the next."""
 
 
+class DoesNotApply(ConversionFailed):
+    """The route is for another kind of model, which is no news to the user."""
+
+
 def depends_on_values(line: Line | None) -> Varies:
     return Varies(
         f"What the model does next depends on its input's values{at(line)}\n"
@@ -138,6 +142,8 @@ def _syntax(file: str) -> list[ast.AST]:
 @cache
 def _checks(file: str) -> dict[int, bool]:
     checks: dict[int, bool] = {}
+    # What raises inside a `try` may be a branch in disguise.
+    caught = {inner for node in _syntax(file) if isinstance(node, ast.Try) for inner in ast.walk(node)}
     for node in _syntax(file):
         match node:
             case ast.Assert(test=test) | ast.Call(func=ast.Attribute(attr="_assert"), args=[test, *_]):
@@ -146,7 +152,7 @@ def _checks(file: str) -> dict[int, bool]:
                 values = _wanted(test, False)
             case _:
                 continue
-        if len(values) == 1:
+        if len(values) == 1 and node not in caught:
             checks |= dict.fromkeys(range(node.lineno, (test.end_lineno or node.lineno) + 1), values.pop())
     return checks
 

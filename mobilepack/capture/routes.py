@@ -4,6 +4,7 @@ import traceback
 from dataclasses import replace
 
 from mobilepack.capture import export, lines, script, trace
+from mobilepack.capture.lines import DoesNotApply
 from mobilepack.capture.proof import tensors
 from mobilepack.capture.rewrites import weights
 from mobilepack.core.errors import ConversionFailed, summarize
@@ -39,7 +40,7 @@ class Captures:
         if route == "onnx" and subject.onnx:
             return Captured(route, subject.signature, tensors(subject.cases[0].inputs), onnx=subject.onnx)
         if route == "onnx" or flat is None:
-            raise ConversionFailed(f"It does not apply to {'a PyTorch model' if flat else 'an .onnx file'}.")
+            raise DoesNotApply(f"It does not apply to {'a PyTorch model' if flat else 'an .onnx file'}.")
         if route == "padded":
             from mobilepack.capture import padded
 

@@ -8,11 +8,12 @@ from mobilepack.capture.proof import prove, tensors
 from mobilepack.core.errors import ConversionFailed
 from mobilepack.core.model import Captured, Subject
 from mobilepack.core.tree import Tree
+from mobilepack.source import torchscript
 
 
 def capture(subject: Subject, flat: Any) -> Captured:
     # Wrapped anew, since a frozen module does not know its own type.
-    model = torch.jit._recursive.wrap_cpp_module(torch.jit.script(flat.model)._c)
+    model = torch.jit._recursive.wrap_cpp_module(torchscript.script(flat.model)._c)
     source = _forward_source(flat, model.forward.schema.returns[0].type)
 
     class Flat(torch.jit.ScriptModule):  # local, since `define` adds the method to the class

@@ -3,6 +3,7 @@
 import torch
 
 from mobilepack.capture.rewrites import regions
+from mobilepack.source import torchscript
 
 _STOCK = {"torchvision::nms": regions.nms, "torchvision::roi_align": regions.roi_align}
 
@@ -12,6 +13,6 @@ def replace_torchvision_ops(graph: torch.Graph) -> None:
     for kind, function in _STOCK.items():
         for node in graph.findAllNodes(kind):
             with graph.insert_point_guard(node):
-                [result] = graph.insertGraph(torch.jit.script(function).inlined_graph, list(node.inputs()))
+                [result] = graph.insertGraph(torchscript.script(function).inlined_graph, list(node.inputs()))
             node.output().replaceAllUsesWith(result)
             node.destroy()

@@ -12,6 +12,7 @@ from mobilepack.capture.proof import mismatch, tensors
 from mobilepack.capture.watcher import Source, Watcher
 from mobilepack.core.errors import ConversionFailed
 from mobilepack.core.model import Captured, Subject
+from mobilepack.source import torchscript
 
 
 def capture(subject: Subject, flat: torch.nn.Module, export: Callable[[], object]) -> Captured:
@@ -28,7 +29,7 @@ def capture(subject: Subject, flat: torch.nn.Module, export: Callable[[], object
         mock.patch.object(flat, "forward", watched),
         warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning),
     ):
-        script = torch.jit.trace(flat, tensors(subject.cases[0].inputs), check_trace=False)
+        script = torchscript.trace(flat, tensors(subject.cases[0].inputs), check_trace=False)
 
     for read in watcher.reads:
         if Source.DATA in read.source:

@@ -57,6 +57,8 @@ def prepare(model: torch.nn.Module, interface: Interface, tolerance: float = DEF
     for module in model.modules():
         if isinstance(getattr(module, "training", None), bool):  # a frozen ScriptModule has no mode
             module.training = False
+        if getattr(config := getattr(module, "config", None), "use_cache", False):
+            config.use_cache = False  # type: ignore[union-attr]  # or a Hugging Face model returns its cache object
     with contextlib.suppress(NotImplementedError):  # an exported program keeps the mode that it was saved in
         model.eval()
     flat = Flat(model, interface.tree, interface.positional, interface.image)

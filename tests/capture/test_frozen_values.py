@@ -9,6 +9,7 @@ import torch
 from mobilepack.capture.program import varies
 from mobilepack.capture.routes import Captures
 from mobilepack.core.errors import ConversionFailed
+from mobilepack.source import torchscript
 from tests.capture.helpers import Function, subject_of, unseen, wrong_on
 
 
@@ -147,7 +148,7 @@ def test_script_keeps_loops_behind_a_flat_interface():
 
 def test_a_torchscript_model_is_captured_as_it_is():
     subject = subject_of(
-        torch.jit.freeze(torch.jit.script(torch.nn.Linear(3, 2).eval())), (torch.rand(1, 3),)
+        torchscript.freeze(torchscript.script(torch.nn.Linear(3, 2).eval())), (torch.rand(1, 3),)
     )
     assert wrong_on(Captures(subject).get("script"), subject.cases) is None
 

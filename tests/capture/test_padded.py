@@ -22,7 +22,13 @@ def rankings(x):
     scores = x[:, 0][x[:, 0] > 0]
     best, places = scores.topk(min(3, len(scores)))
     rows = x[x[:, 0] > 0]
-    return best, places, rows[places], rows[rows[:, 2].argsort()], torch.arange(len(rows)) * rows[:, 1]
+    return (
+        best,
+        places,
+        rows[places],
+        rows[(rows[:, 2] > 0).long().argsort()],
+        torch.arange(len(rows)) * rows[:, 1],
+    )
 
 
 def reductions(x):
@@ -39,6 +45,8 @@ def writes(x):
     rows[rows[:, 1] > 0] = 7.0
     result = torch.zeros_like(x)
     result[keep] = rows
+    keep[0] = True
+    result = result + x[keep].sum()
     return result, rows[:, 1:].reshape(-1), rows.reshape(-1, 2).reshape(-1, 4)
 
 

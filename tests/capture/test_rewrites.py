@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from mobilepack.capture.rewrites import regions
 from mobilepack.capture.routes import Captures
 from mobilepack.capture.stock_script import replace_torchvision_ops
+from mobilepack.source import torchscript
 from tests.capture.helpers import Function, random_boxes, subject_of, unseen, wrong_on
 
 
@@ -75,7 +76,7 @@ def regions_sample():
 
 def test_torchscript_loses_torchvision_operators():
     subject = subject_of(Regions(), regions_sample())
-    frozen = torch.jit.freeze(Captures(subject).get("trace").script)
+    frozen = torchscript.freeze(Captures(subject).get("trace").script)
     replace_torchvision_ops(frozen.graph)
     sample = regions_sample()
     assert "torchvision::" not in str(frozen.graph)
@@ -129,3 +130,13 @@ def test_a_permuted_buffer_becomes_row_major():
     captured = Captures(subject).get("export")
     assert captured.program.state_dict["model.layers.0.table"].is_contiguous()
     assert wrong_on(captured, subject.cases) is None
+
+
+def test_a_size_spelled_out_in_the_model_spares_only_the_layer_before_it():
+    layers = nn.Conv2d(1, 4, 3), nn.Conv2d(4, 6, 3), nn.Linear(24, 2)
+    for layer in layers[:2]:
+        prune.ln_structured(layer, "weight", amount=0.5, n=2, dim=0)
+    model = Function(lambda x, first, second, head: head(second(first(x).relu()).view(-1, 24)), *layers)
+    subject = subject_of(model, (torch.randn(1, 1, 6, 6),))
+    assert wrong_on(Captures(subject).get("trace"), subject.cases) is None
+    assert layers[1].weight.shape == (6, 2, 3, 3)

@@ -4,6 +4,7 @@ The program is run once more under torch.export. Each tensor of a varying size i
 size and a mask, and each operator that meets one by a rule that keeps the padding out of the answer.
 """
 
+import itertools
 import operator
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from torch.fx.traceback import preserve_node_meta
 from torch.utils._pytree import tree_leaves
 
 from mobilepack.capture import lines
-from mobilepack.capture.export import export_again
+from mobilepack.capture.export import export_again, recurrences_keep_length
 from mobilepack.capture.padded import arithmetic, boxes, indexing, numbers, recurrent, shapes  # noqa: F401
 from mobilepack.capture.padded.call import RULES, Call, Shared
 from mobilepack.capture.padded.values import Number, Padded, Rows, Unsupported, lift
@@ -29,9 +30,11 @@ def capture(subject: Subject, exported: Captured) -> Captured:
     program = exported.program
     assert program is not None
     if not varies(program) and not any(_needs_rule(node) for node in program.graph.nodes):
-        raise ConversionFailed("It does not apply: no shape depends on the data.")
-    if any(_writes_in_place(node) for node in program.graph.nodes):
-        program = program.run_decompositions({})
+        raise lines.DoesNotApply("It does not apply: no shape depends on the data.")
+    later = itertools.dropwhile(lambda node: not depends_on_data(node.meta.get("val")), program.graph.nodes)
+    if any(map(_writes_in_place, later)):
+        with recurrences_keep_length():
+            program = program.run_decompositions({})
     module = _PaddedModule(program.module(check_guards=False), exported.signature)
     with preserve_node_meta():
         padded = export_again(module, exported)
@@ -46,7 +49,7 @@ def _needs_rule(node: torch.fx.Node) -> bool:
 
 
 def _writes_in_place(node: torch.fx.Node) -> bool:
-    """On something of varying size. Rules copy what they pack, so a later write would miss it."""
+    """Rules copy what was a view and share what was a copy, so a write would reach the wrong tensors."""
     schema = getattr(node.target, "_schema", None)
     if schema is None or not schema.is_mutable:
         return False
@@ -56,7 +59,7 @@ def _writes_in_place(node: torch.fx.Node) -> bool:
         returns = getattr(getattr(written.target, "_schema", None), "returns", None)
         if returns and returns[0].alias_info is None:
             return False
-    return any(depends_on_data(other.meta.get("val")) for other in node.all_input_nodes)
+    return True
 
 
 class _PaddedModule(torch.nn.Module):

@@ -123,8 +123,11 @@ def _moment(call: Call, x: Padded, dims: list[int]) -> torch.Tensor:
 def ranked(x: Padded, dim: int, k: Any, largest: bool) -> torch.Tensor:
     """The positions of the first k entries in order, with padding after even an infinite entry."""
     key = x.data if largest else -x.data
+    if not key.is_floating_point():  # integers often tie, and torch's sort then keeps their order
+        places = torch.arange(key.shape[dim]).reshape(-1, *[1] * (key.dim() - dim - 1))
+        key = key.long() * key.shape[dim] - places
     if dim in x.rows:
-        key = key.clamp(min=torch.finfo(key.dtype).min) if key.is_floating_point() else key.long()
+        key = key.clamp(min=torch.finfo(key.dtype).min) if key.is_floating_point() else key
         key = Padded(key, x.rows).filled([dim], -math.inf)
     return key.topk(k, dim)[1]
 

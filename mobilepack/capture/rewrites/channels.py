@@ -42,14 +42,17 @@ def remove_dead(subject: Subject, model: nn.Module, still_right: Callable[[], bo
     if not any(_has_zero_slice(layer.weight) for layer in layers if isinstance(layer.weight, Tensor)):
         return 0
     graph = _graph(model, subject)
-    saved = [(module, _attributes(module)) for module in model.modules()]
-    with torch.no_grad():
-        removed = sum(_shrink(group) for node in graph.nodes if (group := graph.group(node)))
-    if removed and not still_right():
+    # The second try spares the layers before a .view(), whose size the model may have spelled out.
+    for views in (True, False):
+        graph.follows_views = views
+        saved = [(module, _attributes(module)) for module in model.modules()]
+        with torch.no_grad():
+            removed = sum(_shrink(group) for node in graph.nodes if (group := graph.group(node)))
+        if not removed or still_right():
+            return removed
         for module, attributes in saved:
             vars(module).update(attributes)
-        return 0
-    return removed
+    return 0
 
 
 def _has_zero_slice(weight: Tensor) -> bool:
@@ -86,6 +89,7 @@ def _graph(model: nn.Module, subject: Subject) -> "_Graph":
 class _Graph:
     def __init__(self, model: nn.Module, nodes: list[Node], paths: dict[str, str]) -> None:
         self.model, self.nodes, self.paths = model, nodes, paths
+        self.follows_views = True
         self.uses = Counter(id(weight) for _, weight in model.named_parameters(remove_duplicate=False))
 
     def group(self, node: Node) -> _Group | None:
@@ -118,7 +122,11 @@ class _Graph:
                     return False
                 group.between.append(layer)
                 value = _through_depthwise(layer, constant)
-            elif name == "batch_norm" and axis == 1 and (norm := self._owner(node, 3)):
+            elif (
+                name == "batch_norm"
+                and (axis, shape[1]) == (1, len(constant))
+                and (norm := self._owner(node, 3))
+            ):
                 group.between.append(norm)
                 value = nn.functional.batch_norm(
                     constant[None], norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps
@@ -129,7 +137,9 @@ class _Graph:
                 ):  # in place, and others may see it
                     return False
                 value = node.target(constant.clone(), *node.args[1:], **node.kwargs)  # type: ignore[operator]
-            elif not _keeps_channels(node, shape, axis):
+            elif not _keeps_channels(node, shape, axis) or (
+                name in ("view", "reshape") and not self.follows_views
+            ):
                 return False
             if not self._follow(node, axis, value, group):
                 return False

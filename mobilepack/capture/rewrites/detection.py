@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from mobilepack.capture.rewrites import regions
+from mobilepack.source import torchscript
 
 _ONE_PASS_BOXES = 1000  # up to here, torchvision itself moves classes apart; past it, it loops over them
 
@@ -26,7 +27,7 @@ def replacements() -> list[tuple[Any, Any, str]]:
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Any:
     """Boxes of different classes are moved apart, so that one NMS serves all."""
     if torch.jit.is_tracing():
-        return torch.jit.script(_nms_by_class)(boxes, scores, idxs, iou_threshold)
+        return torchscript.script(_nms_by_class)(boxes, scores, idxs, iou_threshold)
     classes = idxs.to(boxes.dtype)
     top, bottom = _largest(boxes.amax(1)), -_largest(-boxes.amin(1))
     # On a square grid they move far less than on torchvision's diagonal, and lose less to rounding.

@@ -2,7 +2,9 @@
 
 import io
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -31,10 +33,13 @@ def to_onnx(
         model = exported.model
         nms.stop_early(model.graph)
     elif captured.script is not None:
-        model = _from_script(captured, opset)
+        with _number_casts_kept():
+            model = _from_script(captured, opset)
     else:
         assert captured.onnx
         model = ir.load(captured.onnx)
+    if captured.onnx is None:
+        nms.flatten_inverted_boxes(model)
     _name(model.graph, captured.signature)
     return model
 
@@ -60,6 +65,20 @@ def _from_script(captured: Captured, opset: int) -> ir.Model:
         },
     )
     return ir.from_proto(onnx.load_from_string(stream.getvalue()))
+
+
+def _number_casts_kept() -> AbstractContextManager[object]:
+    """The TorchScript exporter drops `int(x)` and `float(x)`, and with them the rounding and the type."""
+    erase = torch._C._jit_pass_erase_number_types
+
+    def cast_then_erase(graph: Any) -> None:
+        for kind, dtype in (("aten::Int", ir.DataType.INT64), ("aten::Float", ir.DataType.FLOAT)):
+            for node in graph.findAllNodes(kind):
+                cast = graph.create("onnx::Cast", [node.inputsAt(0)]).i_("to", dtype.value).insertBefore(node)
+                node.replaceInput(0, cast.output())
+        erase(graph)
+
+    return mock.patch.object(torch._C, "_jit_pass_erase_number_types", cast_then_erase)
 
 
 def _name(graph: ir.Graph, signature: Signature) -> None:

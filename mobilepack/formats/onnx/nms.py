@@ -1,6 +1,20 @@
-"""Letting NMS stop once it has the boxes that the model keeps."""
+"""Making ONNX's NonMaxSuppression answer as torchvision's does, and as soon as it can."""
 
 import onnx_ir as ir
+
+
+def flatten_inverted_boxes(model: ir.Model) -> None:
+    """ONNX swaps the corners of a box that ends before it starts. To torchvision such a box overlaps nothing."""
+    found = [node for node in model.graph.all_nodes() if node.op_type == "NonMaxSuppression"]
+    for number, node in enumerate(found):
+        boxes = node.inputs[0]
+        corner = ir.node("Constant", [], {"value": ir.tensor([0, 1, 0, 1], ir.DataType.INT64)})
+        starts = ir.node("Gather", [boxes, corner.outputs[0]], {"axis": 2})
+        upright = ir.node("Max", [boxes, starts.outputs[0]])
+        for added in (corner, starts, upright):
+            added.name = added.outputs[0].name = f"nms_{number}/{added.op_type}"
+        node.prepend([corner, starts, upright])
+        node.replace_input_with(0, upright.outputs[0])
 
 
 def stop_early(graph: ir.Graph) -> None:
