@@ -59,8 +59,8 @@ class _Alone(torch.nn.Module):
             one for one in node.all_input_nodes if one.op != "get_attr" and torch.is_tensor(values[one])
         ]
         # In closures, which export and TorchScript leave alone.
-        self.inputs = lambda: varying
-        self.call = lambda given: node.target(  # type: ignore[operator]
+        self.inputs: Callable[[], list[Node]] = lambda: varying
+        self.call: Callable[[dict[Node, Any]], Any] = lambda given: node.target(  # type: ignore[operator]
             *map_arg(node.args, lambda one: given.get(one, values[one])),
             **map_arg(node.kwargs, lambda one: given.get(one, values[one])),
         )

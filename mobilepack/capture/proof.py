@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import torch
+from torch.jit._fuser import optimized_execution
 
 from mobilepack.core.errors import ConversionFailed, summarize
 from mobilepack.core.model import Case
@@ -25,7 +26,7 @@ def mismatch(run: Run, signature: Signature, cases: Sequence[Case], tolerance: f
     for case in cases:
         try:
             # Left on, TorchScript's optimizer spends seconds compiling for each new shape.
-            with torch.no_grad(), torch.jit.optimized_execution(False):
+            with torch.no_grad(), optimized_execution(False):
                 outputs = run(*tensors(case.inputs))
             named = zip(signature.outputs, outputs, strict=True)
             actual[case.name] = signature.from_file({spec.name: out.numpy().copy() for spec, out in named})

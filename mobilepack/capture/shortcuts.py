@@ -37,11 +37,8 @@ def check(run: Run, subject: Subject, branches: Sequence[lines.Line]) -> None:
     """Raises Varies unless each branch goes both ways, on the cases or on one that finds nothing."""
     reference = Reference(subject.flat)  # type: ignore[arg-type]
     hits: Counter[lines.Line] = Counter()
-    first = subject.cases[0]
-    for inputs, mode in [
-        *((case.inputs, nullcontext()) for case in subject.cases),
-        (first.inputs, _NothingPasses()),
-    ]:
+    trials: list[tuple[Any, Any]] = [(case.inputs, nullcontext()) for case in subject.cases]
+    for inputs, mode in [*trials, (subject.cases[0].inputs, _NothingPasses())]:
         with mode:
             try:
                 with _counting(hits, {line.file for line in branches}):

@@ -1,6 +1,6 @@
 """Replacing torchvision's operators in TorchScript, for a runtime that has only torch's own."""
 
-import torch
+from typing import Any
 
 from mobilepack.capture.rewrites import regions
 from mobilepack.source import torchscript
@@ -8,7 +8,7 @@ from mobilepack.source import torchscript
 _STOCK = {"torchvision::nms": regions.nms, "torchvision::roi_align": regions.roi_align}
 
 
-def replace_torchvision_ops(graph: torch.Graph) -> None:
+def replace_torchvision_ops(graph: Any) -> None:
     """In place, on a graph whose calls are inlined, as a frozen module's are."""
     for kind, function in _STOCK.items():
         for node in graph.findAllNodes(kind):

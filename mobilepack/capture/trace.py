@@ -27,7 +27,7 @@ def capture(subject: Subject, flat: torch.nn.Module, export: Callable[[], object
         torch.no_grad(),
         rewrites.applied(flat) as notes,
         mock.patch.object(flat, "forward", watched),
-        warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning),
+        warnings.catch_warnings(action="ignore"),  # the watcher has the last word on what was frozen
     ):
         script = torchscript.trace(flat, tensors(subject.cases[0].inputs), check_trace=False)
 

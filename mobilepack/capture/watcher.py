@@ -196,11 +196,11 @@ def _sized_by_data(name: str, args: Any, given: list[torch.Tensor]) -> bool:
 def _shape(tensor: torch.Tensor) -> tuple[int, ...]:
     """As plain numbers, and with no trace of the question in the graph."""
     state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
         return tuple(tensor.shape)
     finally:
-        torch._C._set_tracing_state(state)
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
 
 
 def _tensors(nested: Any) -> list[torch.Tensor]:

@@ -115,4 +115,4 @@ def _vary_integers(values: Array, kind: str, random: np.random.Generator) -> Arr
     # A mask with a padded tail: models skip work when a mask is all ones, and a trace freezes that.
     length = values.shape[-1]
     kept = random.integers(1, max(2, length), (*values.shape[:-1], 1))
-    return (np.arange(length) < kept) == bool(values.flat[0])
+    return np.asarray((np.arange(length) < kept) == bool(values.flat[0]))

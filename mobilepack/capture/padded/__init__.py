@@ -6,6 +6,7 @@ size and a mask, and each operator that meets one by a rule that keeps the paddi
 
 import itertools
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from mobilepack.capture import lines
 from mobilepack.capture.export import export_again, recurrences_keep_length
 from mobilepack.capture.padded import arithmetic, boxes, indexing, numbers, recurrent, shapes  # noqa: F401
 from mobilepack.capture.padded.call import RULES, Call, Shared
-from mobilepack.capture.padded.values import Number, Padded, Rows, Unsupported, lift
+from mobilepack.capture.padded.values import Number, Padded, Rows, Unsupported, highest, lift
 from mobilepack.capture.program import depends_on_data, recurs_freely, runner, varies
 from mobilepack.capture.proof import prove
 from mobilepack.core.errors import ConversionFailed
@@ -75,7 +76,7 @@ class _PaddedModule(torch.nn.Module):
         vars(self).update({name: value for name, value in vars(original).items() if torch.is_tensor(value)})
         # Export puts plain attributes back as they were, so what a run learns is kept in a closure.
         found: dict[str, Any] = {}
-        self._found = lambda: found
+        self._found: Callable[[], dict[str, Any]] = lambda: found
         self._graph, self._signature = original.graph, signature
 
     @property
@@ -141,8 +142,7 @@ class _Interpreter(torch.fx.Interpreter):
         if isinstance(result, list | tuple):
             return [self._settle(*pair) for pair in zip(result, expected, strict=True)]
         if isinstance(result, Number) and result.bound is None and isinstance(expected, torch.SymInt):
-            upper = expected.node.shape_env.bound_sympy(expected.node.expr).upper
-            if upper < 2**31:
+            if (upper := highest(expected)) < 2**31:
                 result.bound = int(upper)
                 self.shared.conditions.append(result.value <= result.bound)
         if not isinstance(result, Padded):

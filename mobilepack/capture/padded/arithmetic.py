@@ -107,7 +107,7 @@ def reduce(call: Call) -> Any:
     return follow(call, result, (call.node.args[0], x))
 
 
-def _moment(call: Call, x: Padded, dims: list[int]) -> torch.Tensor:
+def _moment(call: Call, x: Padded, dims: list[int]) -> Any:
     count: Any = math.prod(x.rows[dim].count if dim in x.rows else x.data.shape[dim] for dim in dims)
     keep = call.arguments.get("keepdim", False)
     if call.name == "mean":

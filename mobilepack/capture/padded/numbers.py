@@ -20,7 +20,7 @@ _ON_TENSORS: dict[Any, Callable[..., Any]] = {
     math.floor: lambda value: value.floor().long(),
     math.ceil: lambda value: value.ceil().long(),
     round: lambda value: value.round().long(),
-    torch._sym_sqrt: torch.sqrt,
+    torch._sym_sqrt: torch.sqrt,  # type: ignore[attr-defined]
 }
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from mobilepack.capture.padded.call import Call, rule
-from mobilepack.capture.padded.values import Padded, Unsupported
+from mobilepack.capture.padded.values import Padded, Unsupported, highest
 from mobilepack.capture.rewrites import recurrence
 
 _MOST_STEPS = 1024  # over all layers and directions; converters take about half a second for each
@@ -21,7 +21,7 @@ def recur(call: Call) -> Any:
         raise Unsupported("its batch varies")
     steps = x.data.transpose(0, 1) if time else x.data
     size: Any = steps.shape[0]
-    longest = size if isinstance(size, int) else int(size.node.shape_env.bound_sympy(size.node.expr).upper)
+    longest = size if isinstance(size, int) else int(highest(size))
     if not isinstance(size, int) and longest * start[0].shape[0] <= _MOST_STEPS:
         steps = torch.cat([steps, steps.new_zeros(longest, *steps.shape[1:])])[:longest]
     elif not x.rows:

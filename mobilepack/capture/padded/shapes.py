@@ -35,7 +35,8 @@ def size(call: Call) -> Any:
 def numel(call: Call) -> Any:
     x = call.subject
     sizes: list[Any] = [x.rows[dim].count if dim in x.rows else size for dim, size in enumerate(x.data.shape)]
-    return Number(lambda: math.prod(sizes), x.data.numel()) if x.rows else x.data.numel()
+    count: Any = math.prod(sizes)
+    return Number(lambda: count, x.data.numel()) if x.rows else x.data.numel()
 
 
 @rule("item _local_scalar_dense")

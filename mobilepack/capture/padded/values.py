@@ -138,6 +138,11 @@ def moved(positions: Positions | None) -> Positions | None:
     return positions and Positions(positions.into)
 
 
+def highest(size: Any) -> Any:
+    """The most that export knows a symbolic size to be; infinite if it does not."""
+    return size.node.shape_env.bound_sympy(size.node.expr).upper
+
+
 def least(first: Any, second: Any) -> Any:
     """Sizes are symbolic on a dynamic axis."""
     return torch.sym_min(first, second)

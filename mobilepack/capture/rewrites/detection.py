@@ -26,7 +26,7 @@ def replacements() -> list[tuple[Any, Any, str]]:
 
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Any:
     """Boxes of different classes are moved apart, so that one NMS serves all."""
-    if torch.jit.is_tracing():
+    if torch._C._is_tracing():
         return torchscript.script(_nms_by_class)(boxes, scores, idxs, iou_threshold)
     classes = idxs.to(boxes.dtype)
     top, bottom = _largest(boxes.amax(1)), -_largest(-boxes.amin(1))
@@ -120,7 +120,7 @@ def _whole(values: Tensor) -> Tensor:
 def _decode(self: Any, rel_codes: Tensor, boxes: list[Tensor]) -> Tensor:
     joined = torch.cat(boxes)
     codes = rel_codes.flatten(1)
-    if not torch.jit.is_tracing():
+    if not torch._C._is_tracing():
         torch._check(codes.shape[0] == joined.shape[0])
     decoded: Tensor = self.decode_single(codes, joined)
     return decoded.reshape(-1, codes.shape[1] // 4, 4)

@@ -31,12 +31,12 @@ def _pad(
     length: Any = total_length
     if length is None:
         length = sequence.lengths.max()
-        if not torch.jit.is_tracing():
+        if not torch._C._is_tracing():
             length = length.item()
             torch._check(length >= 1)
             torch._check(length <= steps.shape[0])
         steps = steps.narrow(0, 0, length)
-    elif torch.jit.is_tracing() or length != steps.shape[0]:
+    elif torch._C._is_tracing() or length != steps.shape[0]:
         steps = nn.functional.pad(steps, (0, 0, 0, 0, 0, length - steps.shape[0]), value=padding_value)
     return steps.transpose(0, 1) if batch_first else steps, sequence.lengths
 
