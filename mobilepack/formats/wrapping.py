@@ -12,6 +12,7 @@ Adapter = Callable[[TensorSpec], str]
 # TorchScript's own numbers, which no input's name can shadow.
 _TYPES = ("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 _TYPE_CODES = {**{name: code for code, name in enumerate(_TYPES)}, "bool": 11}
+_DEEPEST_CALL = 64  # a bound, since calls into C++ classes are never inlined
 
 
 def wrap(
@@ -37,4 +38,10 @@ def wrap(
             self.training = False
             self.define(source)
 
-    return Model()
+    model = Model()
+    # Code that has been run unoptimized is inlined one level at a time, and converters inline only once.
+    for _ in range(_DEEPEST_CALL):
+        if not (model.graph.findNode("prim::CallMethod") or model.graph.findNode("prim::CallFunction")):
+            break
+        torch._C._jit_pass_inline(model.graph)
+    return model

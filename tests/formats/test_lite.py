@@ -1,6 +1,7 @@
 """What is particular to lite. Tests marked `rig` use the phones' own torch releases, which they download."""
 
 import zipfile
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch.jit.mobile import _export_operator_list, _load_for_lite_interpreter
 from mobilepack.core.errors import ConversionFailed, MobilepackError
 from mobilepack.formats.lite import FORMAT, manifest, release
 from mobilepack.formats.lite.backport import backport
+from mobilepack.source import torchscript
 from mobilepack.source.subject import from_module
 from tests.formats.lite_coreml import Function, dynamic, with_statistics, write
 
@@ -24,8 +26,13 @@ def _seeded():
     torch.manual_seed(0)
 
 
+class Pair:
+    def __init__(self, features: torch.Tensor, shift: torch.Tensor):
+        self.features, self.shift = features, shift
+
+
 class Awkward(nn.Module):
-    """A folded batch norm, a permuted buffer, a view after a convolution, and types that Java lacks."""
+    """A folded batch norm, a permuted buffer, a plain object, a view after a convolution, and types that Java lacks."""
 
     def __init__(self):
         super().__init__()
@@ -34,8 +41,10 @@ class Awkward(nn.Module):
         self.register_buffer("shift", torch.randn(4, 4, 4).permute(2, 0, 1))
 
     def forward(self, image: torch.Tensor, keep: torch.Tensor):
-        features = self.stem(image) + self.shift
-        scores = self.head(features.view(1, -1)) * keep
+        pair = Pair(self.stem(image), self.shift)
+        features = pair.features + pair.shift
+        named = OrderedDict([("flat", features.view(1, -1))])
+        scores = self.head(named["flat"]) * keep
         return features, features.transpose(1, 3), scores.half(), scores > 0
 
 
@@ -55,6 +64,7 @@ class Newer(nn.Module):
         masked = torch.cat([torch.zeros_like(mask[:1]), mask[1:]])  # its first row attends to nothing
         return (
             self.norm(x),
+            F.interpolate(x, scale_factor=2.0),  # whose other branches name operators that no phone has
             (x > 1).any((1, 2)),
             (x > -2).all((-1, 0), keepdim=True),
             few.squeeze((0, -3)),
@@ -126,7 +136,7 @@ def test_versions_name_the_release_that_they_were_built_from():
 
 def test_newer_operators_are_rewritten_with_equal_results():
     model, example = Newer().eval(), (torch.randn(1, 2, 5, 4), torch.rand(5, 5) > 0.3)
-    frozen = torch.jit.freeze(torch.jit.script(model))
+    frozen = torchscript.freeze(torchscript.script(model))
     assert backport(frozen.graph, (2, 14, 0)) == []
     replaced = backport(frozen.graph, (1, 13, 1))
     assert replaced == ["all", "any", "pad_sequence", "rms_norm", "scaled_dot_product_attention", "squeeze"]

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import torch
-
 from mobilepack.core.model import Captured
 from mobilepack.core.signature import Signature, TensorSpec
 from mobilepack.formats.coreml.tools import ct
@@ -14,11 +12,6 @@ def convert(captured: Captured, signature: Signature, inputs: list[Any], target:
     """A float32 program, after coremltools' usual passes but for `skip`."""
     assert captured.script is not None
     script = wrap(captured.script, signature, _entering, lambda spec: "" if spec.shape else ".unsqueeze(0)")
-    # coremltools inlines once, which goes only one level deep into a model that has been run unoptimized.
-    for _ in script.modules():
-        if not script.graph.findNode("prim::CallMethod"):
-            break
-        torch._C._jit_pass_inline(script.graph)
     pipeline = ct.PassPipeline()
     pipeline.remove_passes(skip)
     return ct.convert(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mobilepack.formats.attention import attention
+from mobilepack.source import torchscript
 
 # The replacements are compiled as TorchScript, and take arguments by the names in the operator's schema.
 # The tensor that a schema calls `self` is `x`.
@@ -84,6 +85,10 @@ def _batch_norm(
     return torch.native_batch_norm(input, weight, bias, running_mean, running_var, False, 0.0, eps)
 
 
+def _dictionary(inputs: list[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    return {key: value for key, value in inputs}  # noqa: C416  (dict() is the operator being replaced)
+
+
 # Each operator, the first release that computes it as current torch does, and what stands in before that.
 _NEWER: dict[str, tuple[tuple[int, int], Callable[..., Any] | None]] = {
     "aten::scaled_dot_product_attention": ((2, 5), attention),
@@ -99,6 +104,7 @@ _NEWER: dict[str, tuple[tuple[int, int], Callable[..., Any] | None]] = {
     "aten::_unsafe_index.Tensor": ((2, 1), _index),
     "aten::_native_batch_norm_legit_no_training": ((2, 1), _batch_norm),
     "aten::squeeze.dims": ((2, 0), _squeeze),
+    "aten::dict.str": ((99, 0), _dictionary),  # the lite interpreter has it, and fails an assertion in it
     # What torch.export asserts about its own graph.
     "aten::_assert_tensor_metadata": ((2, 7), None),
     "aten::_assert_scalar": ((2, 3), None),
@@ -124,12 +130,14 @@ def backport(graph: Any, release: tuple[int, ...]) -> list[str]:
             continue
         schema = torch._C.parse_schema(node.schema())
         since, replacement = _NEWER.get(f"{schema.name}.{schema.overload_name}".rstrip("."), ((0, 0), None))
-        if release >= since:
+        if release >= since or (
+            replacement is _dictionary and str(node.output().type()) != "Dict[str, Tensor]"
+        ):
             continue
         if replacement:
             given = dict(zip((argument.name for argument in schema.arguments), node.inputs(), strict=True))
             given["x"] = given.get("self")
-            body = torch.jit.script(replacement).inlined_graph
+            body = torchscript.script(replacement).inlined_graph
             with graph.insert_point_guard(node):
                 [result] = graph.insertGraph(
                     body, [given[n] for n in inspect.signature(replacement).parameters]

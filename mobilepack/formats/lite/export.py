@@ -15,6 +15,7 @@ from mobilepack.formats.lite.backport import backport
 from mobilepack.formats.lite.frozen import freeze, use_channels_last
 from mobilepack.runtimes.environments import python_for
 from mobilepack.runtimes.session import Session
+from mobilepack.source import torchscript
 
 # The Java API has no tensors of these types.
 _STORED = {"bool": "uint8", "int16": "int32", "float16": "float32"}
@@ -63,7 +64,7 @@ def _write(request: ExportRequest, signature: Signature, passes: Sequence[str]) 
     if _CHANNELS_LAST in passes:
         use_channels_last(frozen.graph)
     path = request.scratch / "frozen.pt"
-    torch.jit.save(frozen, path)
+    torchscript.save(frozen, path)
     del frozen
     task = {
         "model": str(request.model_path.resolve()),

@@ -8,6 +8,7 @@ from mobilepack.capture.stock_script import replace_torchvision_ops
 from mobilepack.core.signature import Signature
 from mobilepack.formats.lite.backport import nodes
 from mobilepack.formats.wrapping import wrap
+from mobilepack.source import torchscript
 
 _CHANNELS_LAST = 2
 _CONVOLUTIONS = ("aten::conv2d", "aten::conv_transpose2d", "aten::_convolution")
@@ -17,11 +18,31 @@ _RESHAPES = {"aten::view": "aten::reshape", "aten::view_as": "aten::reshape_as"}
 def freeze(script: torch.jit.ScriptModule, signature: Signature, fold: bool) -> Any:
     """A frozen copy that takes and gives row-major tensors in the stored types. `fold` folds batch norms."""
     wrapped = wrap(script, signature, lambda _: ".contiguous()", lambda _: ".contiguous()")
-    frozen = torch.jit.freeze(wrapped, optimize_numerics=fold)
+    frozen = torchscript.freeze(wrapped, optimize_numerics=fold)
+    _dissolve_objects(frozen.graph)
     if fold:
         _drop_weight_casts(frozen.graph)
     replace_torchvision_ops(frozen.graph)
     return frozen
+
+
+def _dissolve_objects(graph: Any) -> None:
+    """The lite interpreter has no TorchScript classes. An object that only carries values gives way to them."""
+    for made in graph.findAllNodes("prim::CreateObject"):
+        uses = made.output().uses()
+        reads = [use.user for use in uses if use.user.kind() == "prim::GetAttr"]
+        writes = [use.user for use in uses if use.user.kind() == "prim::SetAttr" and use.offset == 0]
+        fields = {
+            write.s("name"): write.inputsAt(1)
+            for write in writes
+            if write.owningBlock() == made.owningBlock()
+        }
+        if len(reads) + len(fields) < len(uses):  # it is passed on, or a field changes
+            continue
+        for read in reads:
+            read.output().replaceAllUsesWith(fields[read.s("name")])
+        for node in (*reads, *writes, made):
+            node.destroy()
 
 
 def _drop_weight_casts(graph: Any) -> None:
