@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from mobilepack.optimize import backward
 from mobilepack.optimize.activations import Seen
 from mobilepack.optimize.network import Layer, Network, operand, shape
 
@@ -161,7 +162,8 @@ def input_means(network: Network, samples: Iterable[Sequence[Tensor]]) -> dict[N
             sums[node] += args[0].movedim(layer.channel_axis, -1).reshape(-1, layer.weight.shape[1]).mean(0)
             return
         row = torch.zeros(layer.groups, *layer.weight.shape[1:], requires_grad=True)
-        (mean,) = torch.autograd.grad(node.target(args[0], row, None, *args[3:]).mean() * layer.groups, row)
+        [mean] = backward.gradients(node.target(args[0], row, None, *args[3:]).mean() * layer.groups, [row])
+        assert mean is not None
         sums[node] += mean.reshape(layer.groups, -1)
 
     for inputs in samples:

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 
+from mobilepack.optimize.backward import gradients
+
 aten = torch.ops.aten
 CONVOLUTIONS = {aten.conv1d.default, aten.conv2d.default, aten.conv1d.padding, aten.conv2d.padding}
 
@@ -133,11 +135,5 @@ class Network:
                 tracked[node] = result.requires_grad_()
 
         value = scalar(self.run([tensor.detach() for tensor in inputs], tap, weights))
-        try:
-            gradients = torch.autograd.grad(value, list(tracked.values()), allow_unused=True)
-        except (
-            RuntimeError
-        ):  # Only integers came out, or an operator has no derivative. The guard still judges.
-            return values, {}
-        found = zip(tracked, gradients, strict=True)
+        found = zip(tracked, gradients(value, list(tracked.values())), strict=True)
         return values, {node: one for node, one in found if one is not None and one.sum().isfinite()}

@@ -51,7 +51,7 @@ def optimize(prepared: Prepared, bench: Workbench, attempt: Attempt) -> tuple[Ca
     options = prepared.options
     assert options.optimize
     search = _Search(prepared, replace(bench, extras=False), attempt)
-    with _repeatable():
+    with _repeatable(), torch.inference_mode(False), torch.enable_grad():
         search.run()
     trials = search.timed()
     baseline = trials[0].row

@@ -14,6 +14,7 @@ from mobilepack.formats.lite import export as floats
 from mobilepack.formats.planned import Lowering
 from mobilepack.optimize.network import aten
 from mobilepack.optimize.plan import Abilities, Weight
+from mobilepack.source import torchscript
 
 ABILITIES = Abilities()
 
@@ -110,4 +111,4 @@ def _scripted(program: ExportedProgram, example: tuple[torch.Tensor, ...]) -> An
         def forward(self, *inputs: torch.Tensor) -> Any:
             return function(*inputs)  # The trace holds this one call, and nothing of what it does.
 
-    return torch.jit.trace(Flat().eval(), example, check_trace=False)
+    return torchscript.trace(Flat().eval(), example, check_trace=False)
