@@ -34,7 +34,8 @@ RECIPES = {
 from pathlib import Path
 from onnxruntime.tools.convert_onnx_models_to_ort import OptimizationStyle, convert_onnx_models_to_ort
 torch.onnx.export(model, x, f"{out}/vendor.onnx", input_names=["x"], output_names=["output_0"])
-convert_onnx_models_to_ort(Path(out, "vendor.onnx"), optimization_styles=[OptimizationStyle.Fixed], target_platform="arm")
+fixed = [OptimizationStyle.Fixed]
+convert_onnx_models_to_ort(Path(out, "vendor.onnx"), optimization_styles=fixed, target_platform="arm")
 """,
     # optimize_for_mobile, the recipe's other step, no longer runs on current torch.
     "lite": 'torch.jit.freeze(torch.jit.trace(model, x))._save_for_lite_interpreter(f"{out}/vendor.ptl")',

@@ -5,6 +5,7 @@ A model is never shared out between Core ML and other kernels: that could be che
 """
 
 import json
+import struct
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -23,6 +24,8 @@ from mobilepack.core.signature import Signature, TensorSpec
 DELEGATE = "the Core ML delegate"
 """As an optimizing pass, so that a model which Core ML gets wrong is built again for XNNPACK."""
 _IOS = "17"  # the oldest that ExecuTorch's Swift package supports
+_NO_WEIGHTS = struct.pack("<II56x", 0, 2)
+"""The header of a Core ML weights file: no entries, version 2."""
 
 
 def write(request: ExportRequest) -> Exported:
@@ -47,6 +50,9 @@ def write(request: ExportRequest) -> Exported:
         raise ConversionFailed(summarize(error, lines=1)) from None
     inputs = zip(captured.signature.inputs, stored.inputs, strict=True)
     signature = stored.model_copy(update={"inputs": tuple(a if a.role == "pixels" else b for a, b in inputs)})
+    for weights in package.rglob("weight.bin"):
+        if not weights.stat().st_size:  # an empty file crashes the packer
+            weights.write_bytes(_NO_WEIGHTS)
     _describe(package, signature)
     data = flatten_directory_contents(str(package.parent))
     call = LoweredBackendModule(
