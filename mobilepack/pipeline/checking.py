@@ -1,6 +1,6 @@
 """Running cases somewhere, and judging what comes back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mobilepack.core.errors import CheckFailed, MobilepackError, NotRun
@@ -9,6 +9,7 @@ from mobilepack.core.protocols import Device
 from mobilepack.core.results import Check, Comparison, Status
 from mobilepack.parity.comparer import compare
 from mobilepack.pipeline.running import Artifact, Run
+from mobilepack.runtimes.exchange import Photos
 
 DIFFERENT_FILE = "a different file: the device loaded a model whose hash is not this bundle's. Copy it again."
 
@@ -18,21 +19,28 @@ def check(
     device: Device,
     cases: Sequence[Case],
     tolerance: float,
-    host: Run | None = None,
+    host: Callable[[], Run | None] = lambda: None,
     repeats: int = 0,
     library: Path | None = None,
     device_tolerance: float | None = None,
+    photos: Photos | None = None,
 ) -> tuple[Check, Run | None]:
-    """With the host's own run, the verdict is on the device error; without it, on the error from eager."""
+    """With the host's own run, the verdict is on the device error; without it, on the error from eager.
+
+    `host` is asked only when the device is done, so that the two can work at once.
+    """
     runtime = f"{artifact.format.runtime} {artifact.version}"
     blank = Check(where=device.name, place=device.place, runtime=runtime, status="not run")
     try:
-        run = artifact.run(device, {case.name: case.inputs for case in cases}, repeats, library)
+        run = artifact.run(
+            device, {case.name: case.inputs for case in cases}, repeats, library, photos=photos
+        )
     except MobilepackError as error:
         status = "failed" if isinstance(error, CheckFailed) else "not run"
         return blank.model_copy(update={"status": status, "reason": str(error)}), None
     eager = compare({case.name: case.outputs for case in cases}, run.outputs, tolerance)
-    against_host = compare(host.outputs, run.outputs, device_tolerance or tolerance) if host else None
+    ours = host()
+    against_host = compare(ours.outputs, run.outputs, device_tolerance or tolerance) if ours else None
     version = run.result.runtime_version or artifact.version
     place = "evaluated" if "evaluated" in version and device.place == "host" else device.place
     measured = place in ("host", "simulator", "device")

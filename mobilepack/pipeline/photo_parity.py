@@ -1,19 +1,22 @@
 """Photo-in parity: a whole photo must give the same answer as the pixels that the desktop made of it."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
 from mobilepack.bundle.folder import Bundle
-from mobilepack.core.errors import CheckFailed, MobilepackError
+from mobilepack.core.errors import CheckFailed
 from mobilepack.core.model import Case
 from mobilepack.core.protocols import Device
 from mobilepack.core.results import Check
 from mobilepack.parity.comparer import compare
-from mobilepack.pipeline.running import Artifact, Run
+from mobilepack.pipeline.running import Run
+from mobilepack.runtimes.exchange import Photos
 from mobilepack.source import photos
 
 _SENT = 2  # a decoded photo can weigh 50 MB
+_MAX_PIXELS = 13_000_000  # more would not fit in the heap that Android gives a process
 
 
 def on_host(bundle: Bundle, cases: Sequence[Case]) -> int:
@@ -34,21 +37,22 @@ def on_host(bundle: Bundle, cases: Sequence[Case]) -> int:
     return len(pairs)
 
 
-def on_device(check: Check, bundle: Bundle, device: Device, run: Run | None, tolerance: float) -> Check:
-    """Have a harness resize photos with the code that the app ships. `run` is its tensor-in run."""
+def whole_photos(bundle: Bundle, device: Device) -> Photos | None:
+    """For a harness to resize with the code that the app ships, in the same job as the other cases."""
     record = bundle.record
-    files = {info.name: bundle.path / info.photo for info in record.cases if info.photo}
-    if not run or not files or not getattr(device, "fits_photos", False):
-        return check
+    if not record.image or not getattr(device, "fits_photos", False):
+        return None
     name = record.signature.inputs[0].name
-    cases = {case: {name: np.array(photos.decode(files[case]))[None]} for case in list(files)[:_SENT]}
-    try:
-        fitted = Artifact.of(bundle).run(device, cases, image=record.image)
-    except MobilepackError as error:
-        return check.model_copy(
-            update={"status": "not run", "reason": f"The photos could not be run. {error}"}
-        )
-    comparison = compare({case: run.outputs[case] for case in cases}, fitted.outputs, tolerance)
+    decoded = ((info.name, photos.decode(bundle.path / info.photo)) for info in record.cases if info.photo)
+    small = ((case, photo) for case, photo in decoded if photo.width * photo.height <= _MAX_PIXELS)
+    return Photos(record.image, {case: {name: np.array(photo)[None]} for case, photo in islice(small, _SENT)})
+
+
+def on_device(check: Check, run: Run | None, tolerance: float) -> Check:
+    if not run or not run.from_photos:
+        return check
+    cases = run.from_photos
+    comparison = compare({case: run.outputs[case] for case in cases}, cases, tolerance)
     if comparison.status != "failed":
         return check.model_copy(update={"facts": {**check.facts, "photos_checked": str(len(cases))}})
     cause = "preprocessing: the device is right on the desktop's pixels, but resizes photos differently."

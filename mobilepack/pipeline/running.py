@@ -2,14 +2,13 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mobilepack import formats
 from mobilepack.bundle.folder import Bundle
 from mobilepack.core.errors import NotRun
 from mobilepack.core.protocols import Device, Format
-from mobilepack.core.recipe import ImageRecipe
 from mobilepack.core.signature import Signature, Tensors
 from mobilepack.devices.host import Host
 from mobilepack.runtimes import exchange
@@ -24,6 +23,8 @@ class Run:
     """By case, in the model's own types."""
     same_file: bool
     """Whether the device loaded the very bytes that were sent."""
+    from_photos: dict[str, Tensors] = field(default_factory=dict)
+    """The outputs of the cases that were also sent as whole photos."""
 
 
 @dataclass(frozen=True)
@@ -64,18 +65,13 @@ class Artifact:
         repeats: int = 0,
         library: Path | None = None,
         outputs: Sequence[str] | None = None,
-        image: ImageRecipe | None = None,
+        photos: exchange.Photos | None = None,
     ) -> Run:
-        """Raises RuntimeFailed if the runtime refuses the file, and NotRun if the device cannot be used.
-
-        With `image`, the cases are whole photos, for the device to fit by that recipe.
-        """
+        """Raises RuntimeFailed if the runtime refuses the file, and NotRun if the device cannot be used."""
         with tempfile.TemporaryDirectory(prefix="mobilepack-") as temporary:
             job_folder, result_folder = Path(temporary, "job"), Path(temporary, "result")
             result_folder.mkdir()
-            inputs = (
-                cases if image else {name: self.signature.to_file(tensors) for name, tensors in cases.items()}
-            )
+            inputs = {name: self.signature.to_file(tensors) for name, tensors in cases.items()}
             job = exchange.write_job(
                 job_folder,
                 self.path,
@@ -85,14 +81,15 @@ class Artifact:
                 outputs or self.output_names,
                 repeats,
                 library,
-                image,
+                photos,
             )
             device.run(job_folder, result_folder)
             result = exchange.read_result(result_folder, job)
             if result.status != "ok":
                 raise exchange.runtime_error(result.error or "it gave no reason")
             raw = exchange.read_outputs(result_folder, result)
-        if set(raw) != set(cases):
-            raise NotRun(f"{device.name} answered {len(raw)} of {len(cases)} cases. Run it again.")
+        if set(raw) != {case.name for case in job.cases}:
+            raise NotRun(f"{device.name} answered {len(raw)} of {len(job.cases)} cases. Run it again.")
         restored = {name: self.signature.from_file(tensors) for name, tensors in raw.items()}
-        return Run(result, restored, result.model_sha256 == job.model.sha256)
+        whole = {name: restored.pop(name + exchange.WHOLE_PHOTO) for name in photos.cases} if photos else {}
+        return Run(result, restored, result.model_sha256 == job.model.sha256, whole)

@@ -17,7 +17,7 @@ from mobilepack.core.protocols import Device
 from mobilepack.core.results import Check, Place, Status
 from mobilepack.core.value import Value
 from mobilepack.pipeline import checking, explaining, photo_parity
-from mobilepack.pipeline.running import Artifact
+from mobilepack.pipeline.running import Artifact, Run
 from mobilepack.runtimes.record import Runtime, mark_verified, open_runtime
 
 REPEATS = 10
@@ -75,26 +75,31 @@ def verify_each(
     optimization = bundle.record.optimization
     device_tolerance = (optimization and optimization.device_tolerance) or tolerance
 
-    progress.report("Running the cases on the host")
-    host_check, host_run = checking.check(
-        artifact, artifact.host, cases, tolerance, repeats=0 if found else repeats
-    )
+    def host_run() -> Run | None:
+        return on_host.result()[1]
 
     def on(device: Device) -> Check:
-        progress.report(f"Running the cases on {', '.join(device.name for device in found)}")
         timed = repeats if device.place != "emulated" else 0
+        photos = photo_parity.whole_photos(bundle, device)
         check, run = checking.check(
-            artifact, device, cases, tolerance, host_run, timed, library, device_tolerance
+            artifact, device, cases, tolerance, host_run, timed, library, device_tolerance, photos
         )
         if reduced:
             facts = {**check.facts, "runtime_download_bytes": str(reduced.record.download_bytes)}
             check = check.model_copy(update={"where": f"{check.where}, reduced runtime", "facts": facts})
         if check.status == "failed":
-            return explaining.on_device(check, bundle, cases, device, host_run, run, device_tolerance)
-        return photo_parity.on_device(check, bundle, device, run, device_tolerance)
+            return explaining.on_device(check, bundle, cases, device, host_run(), run, device_tolerance)
+        return photo_parity.on_device(check, run, device_tolerance)
 
+    progress.report(f"Running the cases on {', '.join(['the host', *(device.name for device in found)])}")
     with ThreadPoolExecutor() as pool:
-        checks = (host_check, *pool.map(on, found), *missing)
+        on_host = pool.submit(
+            checking.check, artifact, artifact.host, cases, tolerance, repeats=0 if found else repeats
+        )
+        if not all(getattr(device, "fits_photos", False) for device in found):
+            on_host.result()  # all but the phones' harnesses would compete with it, and spoil its timings
+        on_devices = list(pool.map(on, found))
+    checks = (on_host.result()[0], *on_devices, *missing)
     status = checking.overall([check.status for check in checks])
     if runtime and status == "passed":
         mark_verified(runtime, sha256(bundle.model_path), [device.name for device in found])

@@ -4,6 +4,7 @@ import hashlib
 import math
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,6 +20,7 @@ from mobilepack.core.signature import Array, Tensors
 from mobilepack.core.value import Value
 
 EXCHANGE_VERSION = 1
+WHOLE_PHOTO = " (whole photo)"
 Dtype = Literal["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
 
 
@@ -82,6 +84,14 @@ class Result(Value):
     cases: tuple[ResultCase, ...] = ()
 
 
+@dataclass(frozen=True)
+class Photos:
+    """Whole photos by case name, for a phone's harness to fit by `recipe` as an app would."""
+
+    recipe: ImageRecipe
+    cases: Mapping[str, Tensors]
+
+
 def write_job(
     folder: Path,
     model: Path,
@@ -91,18 +101,19 @@ def write_job(
     outputs: Sequence[str],
     repeats: int = 0,
     library: Path | None = None,
-    image: ImageRecipe | None = None,
+    photos: Photos | None = None,
 ) -> Job:
-    """Fill `folder`. The model is linked, not copied; `cases` are in the file's types, or photos for `image`."""
+    """Fill `folder`. The model is linked, not copied; `cases` are in the file's types. `photos` follow them."""
     (folder / "inputs").mkdir(parents=True)
     (folder / model.name).symlink_to(model.resolve())
     written = []
-    for number, (name, inputs) in enumerate(cases.items()):
+    whole = {name + WHOLE_PHOTO: inputs for name, inputs in photos.cases.items()} if photos else {}
+    for number, (name, inputs) in enumerate({**cases, **whole}.items()):
         files = (
             _write_tensor(folder, f"inputs/{number}_{index}.bin", *tensor)
             for index, tensor in enumerate(inputs.items())
         )
-        written.append(JobCase(name=name, inputs=tuple(files), photo=True if image else None))
+        written.append(JobCase(name=name, inputs=tuple(files), photo=name in whole or None))
     job = Job(
         id=uuid.uuid4().hex,
         format=format,
@@ -111,7 +122,7 @@ def write_job(
         outputs=tuple(outputs),
         repeats=repeats,
         library=str(library.resolve()) if library else None,
-        image=image,
+        image=photos.recipe if photos else None,
         cases=tuple(written),
     )
     (folder / "job.json").write_text(job.model_dump_json(indent=1, exclude_none=True), encoding="utf-8")
