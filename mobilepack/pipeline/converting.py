@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mobilepack import formats
+from mobilepack.capture.lines import DoesNotApply
 from mobilepack.capture.routes import Captures
 from mobilepack.core import progress
 from mobilepack.core.errors import ConversionFailed, NotRun, summarize
@@ -87,6 +88,7 @@ class Workbench:
         """The first file that passes; failing that, the first that ran and was wrong, in `folder` either way."""
         wrong: Attempt | None = None
         failures: dict[str, list[Route]] = {}
+        inapplicable: dict[str, list[Route]] = {}
         aside = self.scratch / "wrong"
         for route in self.format.routes:
             try:
@@ -97,13 +99,18 @@ class Workbench:
                     if attempt.run and not wrong:
                         wrong = attempt
                         folder.rename(aside)
+            except DoesNotApply as error:
+                inapplicable.setdefault(str(error), []).append(route)
             except ConversionFailed as error:
                 failures.setdefault(str(error), []).append(route)
         if wrong:
             shutil.rmtree(folder, ignore_errors=True)
             aside.rename(folder)
             return wrong
-        lines = (f"- {', '.join(dict.fromkeys(routes))}: {why}" for why, routes in failures.items())
+        lines = (
+            f"- {', '.join(dict.fromkeys(routes))}: {why}"
+            for why, routes in (failures or inapplicable).items()
+        )
         raise ConversionFailed("\n".join(lines))
 
     def failure(self, subject: Subject, format_name: str) -> str | None:

@@ -11,8 +11,9 @@ from mobilepack.core.model import Subject
 from mobilepack.source import code, labels, models, samples, subject, zoo
 from mobilepack.source.config import Options
 from mobilepack.source.declared import parse
-from mobilepack.source.interface import Interface, Parameters
+from mobilepack.source.interface import Interface
 from mobilepack.source.loaded import Loaded
+from mobilepack.source.parameters import Parameters
 
 
 @dataclass(frozen=True)

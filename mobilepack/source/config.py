@@ -82,7 +82,7 @@ def resolve(given: dict[str, Any], config: Path | None = None) -> Options:
         stored = {}
     merged = {**stored, **given}
     if "model" not in merged:
-        where = f"{path} has no `model` key" if stored else f"there is no {CONFIG_FILE} here"
+        where = f"{path} has no `model` key" if path.exists() else f"there is no {CONFIG_FILE} here"
         raise MobilepackError(
             f"No MODEL was given, and {where}. Name the model, or run `mobilepack init MODEL`."
         )
@@ -110,11 +110,15 @@ def model_name(options: Options) -> str:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = "\n  " + ascii(text.split("\n")[int(number[1]) - 1][:100]) if number else ""
         raise MobilepackError(
-            f'{path} is not valid TOML: {error}. Put text in straight quotes ("), and write paths with / and not \\.'
+            f"{path} is not valid TOML: {error}{line}\n"
+            'Write key = "text", with plain spaces and straight quotes, and paths with / and not \\.'
         ) from None
     options = {key.replace("-", "_"): value for key, value in table.items()}
     if "output" in options:

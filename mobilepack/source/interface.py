@@ -1,7 +1,6 @@
 """What the model is called with: its inputs' names, nesting, types and axes, and the user's samples."""
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -12,9 +11,10 @@ import torch
 from mobilepack.core.errors import MobilepackError
 from mobilepack.core.recipe import ImageRecipe, TextRecipe
 from mobilepack.core.signature import Array, Tensors, TensorSpec, cast
-from mobilepack.core.tree import Tree, describe, identifier
+from mobilepack.core.tree import Tree, identifier
 from mobilepack.source.arrays import match
 from mobilepack.source.declared import Declared, Dynamic
+from mobilepack.source.parameters import Parameters, arrange, input_tree, renamed_tree
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 _SHAPES_READ = 64
@@ -51,53 +51,15 @@ class Interface:
     """The file of each sample that is a photo."""
 
 
-@dataclass(frozen=True)
-class Parameters:
-    """The parameters of a model's forward."""
-
-    names: tuple[str, ...]
-    required: tuple[str, ...]
-    takes_more: bool = False
-    takes_keywords: bool = False
-
-    @classmethod
-    def of(cls, model: torch.nn.Module) -> "Parameters":
-        if isinstance(model, torch.jit.ScriptModule):
-            forward: Any = model.forward
-            arguments = forward.schema.arguments[1:]
-            required = (argument.name for argument in arguments if not argument.has_default_value())
-            return cls(tuple(argument.name for argument in arguments), tuple(required))
-        listed = inspect.signature(model.forward).parameters.values()
-        named = [one for one in listed if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-        return cls(
-            tuple(one.name for one in named),
-            tuple(one.name for one in named if one.default is one.empty),
-            any(one.kind == one.VAR_POSITIONAL for one in listed),
-            any(one.kind == one.VAR_KEYWORD for one in listed),
-        )
-
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
-        """The arguments by name in forward's order, and how many of them can go by position."""
-        extra = [f"input_{index}" for index in range(len(self.names), len(args))] if self.takes_more else []
-        bound = {**dict(zip([*self.names, *extra], args, strict=False)), **kwargs}
-        unknown = not self.takes_keywords and not set(kwargs) <= set(self.names)
-        if unknown or len(bound) != len(args) + len(kwargs) or not set(self.required) <= set(bound):
-            raise MobilepackError(
-                f"The model takes the inputs {list(self.names)}, but was given {len(args)} by order"
-                f"{f' and {list(kwargs)} by name' if kwargs else ''}. Give one for each."
-            )
-        return {**{name: bound[name] for name in self.names if name in bound}, **bound}, len(args)
-
-
 def from_calls(parameters: Parameters, calls: Sequence[Call], names: Sequence[str] = ()) -> Interface:
     """For samples that are Python values."""
     first, positional = parameters.bind(*calls[0])
-    tree = _describe(first)
+    tree = input_tree(first)
     names = names or [f"sample {index}" for index in range(len(calls))]
 
     def read(index: int) -> Tensors:
         bound = parameters.bind(*calls[index])[0]
-        if _describe(bound) != tree:
+        if input_tree(bound) != tree:
             raise MobilepackError(
                 f"'{names[index]}' nests differently from the first sample, or has another Python value in it. "
                 "A bundle has one structure: pass what varies as a tensor."
@@ -119,44 +81,6 @@ def from_arrays(parameters: Parameters, samples: Samples) -> Interface:
         return {name: arrays[names[name]] for name in tree.names}
 
     return _with_specs(tree, positional, replace(samples, read=read))
-
-
-def arrange(
-    parameters: Parameters, keys: Sequence[str], keep_names: bool = False
-) -> tuple[Tree, int, dict[str, str]]:
-    """Nest flat keys as forward's arguments: `boxes.0` is a list's entry, and `batch.image` a dict's.
-
-    Returns the tree, how many arguments go by position, and the key of each flat name.
-    """
-    nested: dict[str, Any] = {}
-    for key in keys:
-        *path, last = key.split(".")
-        level = nested
-        for word in path:
-            level = level.setdefault(word, {})
-        level[last] = _Key(key)
-    values = {root: _listed(value) for root, value in nested.items()}
-    if set(values) <= set(parameters.names) and set(parameters.required) <= set(values):
-        bound, positional = parameters.bind((), values)
-        if tuple(bound) == parameters.names[: len(bound)]:
-            positional = len(bound) if set(bound) == set(parameters.required) else 0
-    elif len(values) > len(parameters.required) > 0 and set(parameters.required) <= set(values):
-        bound, positional = parameters.bind(
-            (), {name: values[name] for name in parameters.names if name in values}
-        )
-    else:
-        spare = iter(value for root, value in values.items() if root not in parameters.names[: len(values)])
-        ordered = [
-            values[name] if name in values else next(spare) for name in parameters.names[: len(values)]
-        ]
-        bound, positional = parameters.bind([*ordered, *spare], {})
-    tree = _describe(bound)
-    found = {name: leaf.key for name, leaf in tree.flatten(bound).items()}
-    if keep_names:
-        taken: set[str] = set()
-        renamed = {name: identifier(key, taken, "input") for name, key in found.items()}
-        return _renamed(tree, renamed), positional, {renamed[name]: key for name, key in found.items()}
-    return tree, positional, found
 
 
 def from_declared(parameters: Parameters, declared: Sequence[Declared]) -> Interface:
@@ -214,45 +138,11 @@ def declare(interface: Interface, declared: Sequence[Declared]) -> Interface:
 
     return replace(
         interface,
-        tree=_renamed(interface.tree, renamed),
+        tree=renamed_tree(interface.tree, renamed),
         specs=tuple(specs),
         axes={name: axis for name, axis in axes.items() if name in used},
         samples=replace(interface.samples, read=read),
     )
-
-
-class _Key:
-    """Stands where a tensor will, while keys are arranged."""
-
-    shape = ()
-
-    def __init__(self, key: str) -> None:
-        self.key = key
-
-
-def _listed(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if all(key.isdecimal() for key in value):
-        return [_listed(value[key]) for key in sorted(value, key=int)]
-    return {key: _listed(item) for key, item in value.items()}
-
-
-def _describe(bound: dict[str, Any]) -> Tree:
-    try:
-        tree = describe(bound, "input", set())
-    except TypeError as error:
-        raise MobilepackError(
-            f"The input {error}. Pass tensors, or tuples, lists or dicts of them."
-        ) from None
-    if not tree.names:
-        raise MobilepackError("The samples hold no tensor. Pass a list of input tuples, as in [(x,), (y,)].")
-    return tree
-
-
-def _renamed(tree: Tree, names: Mapping[str, str]) -> Tree:
-    children = tuple(_renamed(child, names) for child in tree.children)
-    return tree.model_copy(update={"name": names.get(tree.name or "", tree.name), "children": children})
 
 
 def _to_array(value: Any) -> Array:

@@ -13,6 +13,8 @@ from mobilepack.source.text import read_text
 def read_labels(path: Path) -> list[str]:
     """One name on each line; or JSON, as a list or as an object from index to name."""
     text = read_text(path)
+    if not text.strip():
+        raise MobilepackError(f"{path} is empty. Write one class name on each line.")
     if path.suffix.lower() != ".json":
         labels = [line.strip() for line in text.strip().split("\n")]
         if "" in labels:

@@ -11,8 +11,9 @@ from mobilepack.core.model import Subject
 from mobilepack.core.signature import Tensors
 from mobilepack.core.tree import Tree, describe, identifier
 from mobilepack.source.declared import Declared, Dynamic
-from mobilepack.source.interface import Interface, Parameters
+from mobilepack.source.interface import Interface
 from mobilepack.source.loaded import Loaded
+from mobilepack.source.parameters import Parameters
 from mobilepack.source.subject import make_cases
 
 _TYPES = {"float": "float32", "double": "float64"}

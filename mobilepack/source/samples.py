@@ -18,15 +18,14 @@ from mobilepack.source.declared import Declared, Dynamic
 from mobilepack.source.interface import (
     Call,
     Interface,
-    Parameters,
     Samples,
-    arrange,
     declare,
     from_arrays,
     from_calls,
     from_declared,
 )
 from mobilepack.source.loaded import Loaded
+from mobilepack.source.parameters import Parameters, arrange
 from mobilepack.source.text import Encoder, read_text
 
 MAX_SAMPLES = 200_000

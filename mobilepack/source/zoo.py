@@ -13,9 +13,9 @@ from mobilepack.core.errors import MobilepackError, summarize
 from mobilepack.core.install import require
 from mobilepack.core.recipe import ImageRecipe, TextRecipe
 from mobilepack.source import checkpoints
-from mobilepack.source.interface import Parameters
 from mobilepack.source.labels import one_line
 from mobilepack.source.loaded import Loaded
+from mobilepack.source.parameters import Parameters
 
 _ENCODING_PARTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 _PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}

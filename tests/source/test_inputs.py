@@ -11,8 +11,8 @@ from mobilepack.core.recipe import ImageRecipe
 from mobilepack.source import config, labels, photos, samples, subject, zoo
 from mobilepack.source.declared import Declared, Dynamic, parse
 from mobilepack.source.flat import Pixels
-from mobilepack.source.interface import Parameters
 from mobilepack.source.loaded import Loaded
+from mobilepack.source.parameters import Parameters
 
 GREYS = np.random.default_rng(0).integers(0, 256, (12, 20), dtype=np.uint8)
 UPRIGHT = Image.fromarray(GREYS).convert("RGB")
