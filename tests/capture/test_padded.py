@@ -114,3 +114,23 @@ def test_a_recurrent_layer_runs_at_the_longest_length_of_its_axis():
     captured = Captures(subject).get("padded")
     assert not any(map(recurs_freely, captured.program.graph.nodes))
     assert wrong_on(captured, subject.cases) is None
+
+
+def detect_by_class(x):
+    kept = [x[:, 4 + label] > 0.1 for label in range(3)]
+    boxes = torch.cat([x[:, :4][mask] for mask in kept])
+    scores = [x[:, 4 + label][mask] for label, mask in enumerate(kept)]
+    labels = torch.cat(
+        [torch.full_like(score, label, dtype=torch.int64) for label, score in enumerate(scores)]
+    )
+    keep = ops.batched_nms(boxes, torch.cat(scores), labels, 0.3)[:300]
+    return boxes[keep], labels[keep]
+
+
+def test_boxes_that_come_class_by_class_all_take_part():
+    subject = subject_of(
+        Function(detect_by_class), (torch.cat([random_boxes(900, 8), torch.rand(900, 3)], 1),)
+    )
+    assert len(subject.cases[0].outputs["output_0"]) < 300
+    captured = Captures(subject).get("padded")
+    assert "up to 2700 boxes" in " ".join(captured.notes)

@@ -141,10 +141,10 @@ class _Interpreter(torch.fx.Interpreter):
         """Apply what export proved: a number's range, or that a size is in fact fixed."""
         if isinstance(result, list | tuple):
             return [self._settle(*pair) for pair in zip(result, expected, strict=True)]
-        if isinstance(result, Number) and result.bound is None and isinstance(expected, torch.SymInt):
-            if (upper := highest(expected)) < 2**31:
-                result.bound = int(upper)
-                self.shared.conditions.append(result.value <= result.bound)
+        unbounded = isinstance(result, Number) and result.bound is None and isinstance(expected, torch.SymInt)
+        if unbounded and (upper := highest(expected)) < 2**31:
+            result.bound = int(upper)
+            self.shared.conditions.append(result.value <= result.bound)
         if not isinstance(result, Padded):
             return result
         for dim, rows in list(result.rows.items()):

@@ -40,6 +40,16 @@ def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: flo
     return torch.ops.torchvision.nms(moved, scores, iou_threshold)
 
 
+def classes_of(nms: Any) -> Any:
+    """For an NMS node that `_batched_nms` made, the node of its classes; otherwise None."""
+    node = nms.args[0]
+    for name, argument in (("add", 1), ("where", 1), ("mul", 0), ("unsqueeze", 0), ("to", 0)):
+        if getattr(getattr(node, "target", None), "_opname", None) != name:
+            return None
+        node = node.args[argument]
+    return node
+
+
 def _nms_by_class(boxes: Tensor, scores: Tensor, classes: Tensor, threshold: float) -> Tensor:
     kept = [classes[:0].long()]
     waiting = torch.arange(scores.shape[0])

@@ -6,11 +6,12 @@ from torch import Tensor
 
 def overlaps(first: Tensor, second: Tensor, threshold: float) -> Tensor:
     """Whether each box of `first` (rows) and of `second` (columns) have an IoU above the threshold."""
-    a, b = first[:, :, None], second.t()[None]
-    width = torch.relu(torch.minimum(a[:, 2], b[:, 2]) - torch.maximum(a[:, 0], b[:, 0]))
-    height = torch.relu(torch.minimum(a[:, 3], b[:, 3]) - torch.maximum(a[:, 1], b[:, 1]))
+    a = [side.unsqueeze(-1) for side in first.unbind(-1)]
+    b = [side.unsqueeze(-2) for side in second.unbind(-1)]
+    width = torch.relu(torch.minimum(a[2], b[2]) - torch.maximum(a[0], b[0]))
+    height = torch.relu(torch.minimum(a[3], b[3]) - torch.maximum(a[1], b[1]))
     shared = width * height
-    both = (a[:, 2] - a[:, 0]) * (a[:, 3] - a[:, 1]) + (b[:, 2] - b[:, 0]) * (b[:, 3] - b[:, 1])
+    both = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
     return shared / (both - shared).clamp(min=1e-30) > threshold
 
 
