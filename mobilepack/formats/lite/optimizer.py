@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.jit._serialization import load as load_script  # torch 2.16 has no torch.jit.load
 from torch.utils import mobile_optimizer
 
 from . import runner
@@ -21,7 +22,7 @@ def load(frozen: Path, job: dict[str, Any]) -> tuple[Callable[[dict[str, Any]], 
     task = json.loads(frozen.with_name("task.json").read_bytes())
     runner.use_phone_kernels()
     try:
-        module = torch.jit.load(str(frozen))
+        module = load_script(str(frozen))
     except RuntimeError as error:  # the first line names the operator, and pages of source follow it
         raise RuntimeError(_gist(str(error))) from None
     if task["passes"]:
