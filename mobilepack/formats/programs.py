@@ -101,7 +101,7 @@ class Draft:
     def constant(self, name: str, value: torch.Tensor) -> Node:
         value = value if _is_row_major(value) else value.clone(memory_format=torch.contiguous_format)
         with self.graph.inserting_before(self._first_input):
-            node = self.graph.placeholder(f"c_{name}")
+            node: Node = self.graph.placeholder(f"c_{name}")
         node.target = node.name
         node.meta["val"] = self._first_input.meta["val"].fake_mode.from_tensor(value, static_shapes=True)
         node.meta["tensor_meta"] = _extract_tensor_metadata(node.meta["val"])
@@ -199,7 +199,7 @@ def _fold_batch_norm(draft: Draft, norm: Any) -> None:
     operands = [*(*source.args, None)[1:3], *norm.args[1:5]]
     if any(operand is not None and operand not in draft.values for operand in operands):
         return
-    weight, bias, gain, shift, mean, variance = cast(Any, map(draft.values.get, operands))
+    weight, bias, gain, shift, mean, variance = cast(Any, [o and draft.values[o] for o in operands])
     if weight.dim() != source.meta["val"].dim():  # with no batch axis, the norm is not over the channels
         return
     factor = torch.rsqrt(variance + epsilon) * (1 if gain is None else gain)

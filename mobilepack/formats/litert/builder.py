@@ -41,7 +41,7 @@ def tensor_type(shape: Shape, dtype: torch.dtype) -> Any:
 
 
 def op(
-    name: str, operands: Sequence[Tensor], shape: Shape, dtype: torch.dtype | None = None, **settings: Any
+    name: str, operands: Sequence[Tensor], shape: Shape, dtype: torch.dtype | None = None, /, **settings: Any
 ) -> Tensor:
     """One operator. Its result has the first operand's type unless `dtype` is given."""
     dtype = dtype or operands[0].dtype
@@ -106,7 +106,7 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
 
 def broadcast(*tensors: Tensor) -> Shape:
     rank = max(tensor.rank for tensor in tensors)
-    columns = zip(*([1] * (rank - tensor.rank) + list(tensor.shape) for tensor in tensors), strict=True)
+    columns = zip(*([*[1] * (rank - tensor.rank), *tensor.shape] for tensor in tensors), strict=True)
     return [next((size for size in column if size != 1), 1) for column in columns]
 
 

@@ -52,7 +52,7 @@ def off_the_batch_axis(node: NodeProto, graph: Graph) -> list[NodeProto]:
             nodes.append(
                 graph.node("Reshape", name, graph.constant(np.array(shape, np.int64)), output=output)
             )
-            return nodes[-1].output[0]
+            return str(nodes[-1].output[0])
         return name
 
     if op in _RESHAPES:

@@ -130,11 +130,13 @@ class Graph:
 
     def evaluate(self, node: NodeProto, inputs: dict[str, Array]) -> list[Array]:
         values = {name: self.value(name) for name in node.input if name and name not in inputs}
-        untyped = [
+        takes, gives = [
             [helper.make_value_info(name, TypeProto()) for name in side if name]
             for side in (node.input, node.output)
         ]
-        evaluator = ReferenceEvaluator(helper.make_graph([node], "node", *untyped), opsets={"": self.opset})
+        evaluator = ReferenceEvaluator(
+            helper.make_graph([node], "node", takes, gives), opsets={"": self.opset}
+        )
         return [np.asarray(result) for result in evaluator.run(None, values | inputs)]
 
     def _declare(self, graph: GraphProto) -> None:

@@ -33,7 +33,7 @@ class Writer:
             for value in inputs
         ]
         self.nodes.append(self.graph.node(op, *names, **settings))
-        return self.nodes[-1].output[0]
+        return str(self.nodes[-1].output[0])
 
 
 def rewrite(node: NodeProto, graph: Graph, release: Release) -> list[NodeProto] | None:
@@ -79,7 +79,7 @@ def _overwrites_all(node: NodeProto, graph: Graph) -> bool:
     if not _same_fixed_shape(graph, data, updates) or settings.get("reduction", "none") != "none":
         return False
     if node.op_type == "ScatterElements":
-        return graph.fixed_shape(data)[settings.get("axis", 0)] == 1
+        return graph.fixed_shape(data)[int(settings.get("axis", 0))] == 1
     rows = np.arange(graph.fixed_shape(data)[0])[:, None]
     return indices in graph.weights and np.array_equal(graph.value(indices), rows)
 

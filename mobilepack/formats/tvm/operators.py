@@ -20,9 +20,14 @@ def decompositions() -> dict[Any, Any]:
     return {op: rule for op, rule in torch.export.default_decompositions().items() if op not in _KEPT_WHOLE}
 
 
+def _filled(args: Any, *defaults: object) -> list[Any]:
+    """`defaults` are those of the arguments after the first."""
+    return [*args, *defaults[len(args) - 1 :]]
+
+
 def _slice(node: Any, importer: Any) -> Any:
     """The importer clamps dynamic bounds, and the shapes that this makes break later passes."""
-    source, dim, start, end, step = (*node.args, *(0, None, None, 1)[len(node.args) - 1 :])
+    source, dim, start, end, step = _filled(node.args, 0, None, None, 1)
     length = source.meta["val"].shape[dim]
     if isinstance(length, int) and not any(isinstance(bound, Node) for bound in (start, end)):
         return importer._slice(node)
@@ -46,7 +51,7 @@ def _slice(node: Any, importer: Any) -> Any:
 
 def _reduction(reduce: Callable[..., Any]) -> Converter:
     def convert(node: Any, importer: Any) -> Any:
-        x, axes, keep = (*importer.retrieve_args(node), *(None, False)[len(node.args) - 1 :])
+        x, axes, keep = _filled(importer.retrieve_args(node), None, False)
         return importer.block_builder.emit(reduce(x, list(axes) if axes else None, keep))
 
     return convert
