@@ -66,12 +66,15 @@ def _summarize(built: "Runtime", bundles: list[Path]) -> None:
     print(f"{record.library_bytes:,} bytes, {record.download_bytes:,} to download")
     for note in record.notes:
         print(f"Note: {note}")
+    device = _DEVICES.get(record.target) if record.format == "onnx" else None
+    if built.library.suffix == ".aar":
+        device = "android"
     if record.verified:
         print("This very library has been verified with each bundle.")
-    elif record.format == "onnx" and record.target in _DEVICES:
+    elif device:
         print("Not verified yet. Run:")
         for bundle in bundles:
-            words = ["verify", bundle, "--device", _DEVICES[record.target], "--runtime", built.path]
+            words = ["verify", bundle, "--device", device, "--runtime", built.path]
             print(f"  mobilepack {shlex.join(map(str, words))}")
     else:
         print("Not verified. Run the bundles' cases in your app, and judge them with `mobilepack compare`.")

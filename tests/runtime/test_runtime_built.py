@@ -113,3 +113,14 @@ def test_the_arm_library_runs_on_an_old_core(bundle, debian_source, tmp_path):
     check_pages(built.library)
     assert built.record.library_bytes < 560_000
     assert mobilepack.verify(bundle, device="arm64:cortex-a53", runtime=built).status == "passed"
+
+
+def test_a_kernel_that_borrows_another_operators_template_links(debian_source, tmp_path):
+    """Resize runs Upsample's code, which only Upsample's own kernels instantiate."""
+    samples = [(torch.randn(1, 2, 3, 3, generator=torch.Generator().manual_seed(n)),) for n in (1, 2)]
+    model = torch.nn.Upsample(scale_factor=2, mode="bilinear")
+    bundle = mobilepack.build(
+        model, samples, platform="android", runtime_version="1.21.0", out=tmp_path / "net"
+    )
+    built = mobilepack.runtime(bundle, target="host", source=debian_source, out=tmp_path / "host")
+    assert mobilepack.verify(bundle, device="host", runtime=built).status == "passed"

@@ -87,8 +87,9 @@ def _compile(work: Path, clang: tools.Clang, part: Slice, selection: kernels.Sel
     files = kernels.KernelFiles(work, selection)
     fixed = [*units.framework(work, traits), *files.registries()]
     names, called, compiled = files.with_kernels(), frozenset[str](), list[ninja.Unit]()
+    whole: set[str] = set()
     while True:
-        chosen = [*fixed, *map(files.unit, sorted(names))]
+        chosen = [*fixed, *(files.unit(name, name in whole) for name in sorted(names))]
         wanted = [*chosen, *mlas.units(work, traits, called)]
         if wanted == compiled:
             return [unit.object for unit in compiled]
@@ -99,6 +100,9 @@ def _compile(work: Path, clang: tools.Clang, part: Slice, selection: kernels.Sel
             raise MobilepackError("The compiler failed.")
         compiled = wanted
         called = _undefined(work, clang, [unit.object for unit in chosen])
+        # Still missing from a file that was compiled: a template that only another operator's kernel
+        # instantiates, as Upsample's does for Resize.
+        whole |= files.instantiating(called) & names
         names |= files.defining(called)
 
 

@@ -119,12 +119,21 @@ class KernelFiles:
         found = re.compile("|".join(sorted(patterns)) or "(?!)", re.MULTILINE)
         return {name for name, code in self._code.items() if found.search(code)}
 
-    def unit(self, name: str) -> Unit:
-        """The file, told only what concerns it, so that its object also serves other manifests."""
+    def instantiating(self, symbols: Iterable[str]) -> set[str]:
+        """As `defining`, for templates only."""
+        return self.defining(symbol for symbol in symbols if "<" in symbol.partition("(")[0])
+
+    def unit(self, name: str, whole: bool = False) -> Unit:
+        """The file, told only what concerns it, so that its object also serves other manifests.
+
+        With `whole`, it defines all its kernels. The linker still drops those that are not registered.
+        """
         operators = self._operators_in(name)
         kept = sorted({kernel.name for kernel in self._selection.kernels if kernel.operator in operators})
         types = [line for line in self._selection.allowed_types if self._narrows(line, name)]
         preamble = "".join(f"#define MOBILEPACK_KEEP_{kernel} ~,\n" for kernel in kept)
+        if whole:
+            preamble = "#undef MOBILEPACK_IF_KEPT\n#define MOBILEPACK_IF_KEPT(kernel, ...) __VA_ARGS__\n"
         preamble += f"#define MOBILEPACK_ALLOWED_TYPES {' '.join(types)}\n"
         flags = SMALL if Path(name).stem in _NO_INNER_LOOPS else FAST
         return Unit((name,), flags, prelude=True, preamble=preamble)
