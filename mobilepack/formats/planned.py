@@ -121,7 +121,7 @@ class Lowering:
         return self.like(node, source, self.weight(layer), self.bias(source, layer), *node.args[3:])
 
     def call(self, target: Any, *args: Any, **kwargs: Any) -> Node:
-        node = self.draft.graph.call_function(target, args, kwargs)
+        node: Node = self.draft.graph.call_function(target, args, kwargs)
         with self._fake_mode:
             node.meta["val"] = target(*map_arg(args, lambda source: source.meta["val"]), **kwargs)
         node.meta["tensor_meta"] = _extract_tensor_metadata(node.meta["val"])
@@ -129,7 +129,7 @@ class Lowering:
 
     def like(self, node: Node, *args: Any, target: Any = None) -> Node:
         """`node` with other arguments, still known by the user's module that it came from."""
-        other = self.draft.graph.call_function(target or node.target, args)
+        other: Node = self.draft.graph.call_function(target or node.target, args)
         other.meta = dict(node.meta)
         return other
 

@@ -11,9 +11,15 @@ from torch.fx import Node
 
 from mobilepack.optimize.network import Network, aten, operand, shape
 
-GATED = {aten.hardswish.default: (-3.0, 3.0), aten.silu.default: (-7.0, 6.0)}
+GATED: dict[object, tuple[float, float]] = {
+    aten.hardswish.default: (-3.0, 3.0),
+    aten.silu.default: (-7.0, 6.0),
+}
 """Each is flat below the first bound, and its gate is flat above the second."""
-SQUASHING = {aten.hardsigmoid.default: (-3.0, 3.0), aten.sigmoid.default: (-7.0, 7.0)}
+SQUASHING: dict[object, tuple[float, float]] = {
+    aten.hardsigmoid.default: (-3.0, 3.0),
+    aten.sigmoid.default: (-7.0, 7.0),
+}
 _MOVING = {
     aten.max_pool2d.default,
     aten.flatten.using_ints,
@@ -23,6 +29,7 @@ _MOVING = {
     aten.contiguous.default,
 }
 _POOLS = {aten.adaptive_avg_pool2d.default, aten.avg_pool2d.default}
+_CEILINGS: dict[object, float] = {aten.relu.default: torch.inf, aten.relu6.default: 6.0}
 _PAIRS = {aten.add.Tensor, aten.mul.Tensor}
 
 
@@ -30,7 +37,7 @@ def ceiling(node: Node) -> float | None:
     """The top of a ReLU or ReLU6; None for any other node."""
     if node.target == aten.hardtanh.default and node.args[1:2] == (0,):
         return float(node.args[2])  # type: ignore[arg-type]
-    return {aten.relu.default: torch.inf, aten.relu6.default: 6.0}.get(node.target)
+    return _CEILINGS.get(node.target)
 
 
 def is_global_mean(node: Node) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -98,7 +98,7 @@ class _Sums:
         if width <= count:
             return torch.diag_embed(sizes)
         signs = torch.randint(2, (1, count, width), generator=self.generator) * 2 - 1
-        return signs * sizes[:, None] / count**0.5
+        return cast(Tensor, signs * sizes[:, None] / count**0.5)
 
     def add(self, source: Tensor, output_gradient: Tensor, weight_gradient: Tensor | None) -> None:
         groups, height, width = self.layer.matrix.shape

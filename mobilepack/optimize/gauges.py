@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import torch
@@ -41,7 +41,7 @@ class Classes:
     measure = "expected loss of top-1 accuracy"
 
     def __init__(self, name: str, answers: Sequence[Array]) -> None:
-        self.names = (name,)
+        self.names: tuple[str, ...] = (name,)
         rows = np.concatenate([answer.reshape(-1, answer.shape[-1]) for answer in answers])
         self._probabilities = bool(rows.min() >= 0 and np.allclose(rows.sum(1), 1, atol=1e-3))
         logits = self._logits(torch.tensor(rows))
@@ -70,7 +70,9 @@ class Classes:
         # The estimate holds for small errors. A third class that wins is counted at what it really costs.
         winner = theirs.argmax(1, keepdim=True)
         upset = (odds[:, 0] - ours.softmax(1).gather(1, winner)[:, 0]) * (winner != pair).all(1)
-        return 100 * torch.maximum(expected_loss.clamp_max(1), upset).mean(0, keepdim=True).numpy()
+        return np.asarray(
+            100 * torch.maximum(expected_loss.clamp_max(1), upset).mean(0, keepdim=True).numpy()
+        )
 
     def probe(self, outputs: dict[str, Tensor], generator: torch.Generator) -> Tensor:
         logits = self._logits(outputs[self.names[0]])
@@ -82,14 +84,16 @@ class Classes:
         )
         weights = weights.scatter_add(1, best, -weights.sum(1, keepdim=True))
         weights = weights * (2 / weights.square().sum(1, keepdim=True).clamp_min(1e-12)).sqrt()
-        return (weights * logits).nan_to_num(0, 0, 0).sum() * (self._per_variance / len(logits)) ** 0.5
+        return cast(
+            Tensor, (weights * logits).nan_to_num(0, 0, 0).sum() * (self._per_variance / len(logits)) ** 0.5
+        )
 
 
 class Values:
     """Each channel's squared error against how much that channel varies from sample to sample."""
 
     def __init__(self, spec: TensorSpec, answers: Sequence[Array]) -> None:
-        self.names = (spec.name,)
+        self.names: tuple[str, ...] = (spec.name,)
         shape = spec.shape or (1,)
         values = [ordinary(answer).reshape(answer.shape or (1,)) for answer in answers]
         self._axes = [
@@ -132,7 +136,7 @@ class Values:
         )
         if self._embedding:  # No one coordinate decides a similarity, but none may be lost.
             return np.append(20 * shares, 100 * shares[-len(self._variances[-1]) :].mean())
-        return _PER_VARIANCE * shares
+        return np.asarray(_PER_VARIANCE * shares)
 
     def probe(self, outputs: dict[str, Tensor], generator: torch.Generator) -> Tensor:
         value = torch.atleast_1d(outputs[self.names[0]])
@@ -141,7 +145,9 @@ class Values:
             shape = [-1 if other == axis else 1 for other in range(value.dim())]
             weights = torch.maximum(weights, torch.tensor(variance).float().rsqrt().reshape(shape))
         scale = (100 if self._embedding else 2 * _PER_VARIANCE) / max(value.numel(), 1)
-        return (value * weights * torch.randn(value.shape, generator=generator)).sum() * scale**0.5
+        return cast(
+            Tensor, (value * weights * torch.randn(value.shape, generator=generator)).sum() * scale**0.5
+        )
 
 
 def _floored(variance: Array, peak: Array) -> Array:
@@ -152,7 +158,7 @@ def _floored(variance: Array, peak: Array) -> Array:
         floor[small] += 0.01 * variance[small].max()
     if not small.all():
         floor[~small] += 0.01 * np.median(variance[~small])
-    return np.maximum(variance, floor + 1e-6 * peak**2 + 1e-20)
+    return np.asarray(np.maximum(variance, floor + 1e-6 * peak**2 + 1e-20))
 
 
 class Labels:
@@ -161,7 +167,7 @@ class Labels:
     measure = "percent of labels changed"
 
     def __init__(self, name: str) -> None:
-        self.names = (name,)
+        self.names: tuple[str, ...] = (name,)
 
     def points(self, expected: Tensors, actual: Tensors) -> Array:
         changed = expected[self.names[0]] != actual[self.names[0]]
@@ -230,7 +236,7 @@ class Detections:
                 for name, variance in self._wide.items()
             ]
             moved += weights[row] * max([gaps[partner].mean(), *wide])
-        return (
+        return np.asarray(
             np.array([50 * (lost + self._weights(theirs)[free].sum()), _PER_VARIANCE * moved]) / self._usual
         )
 

@@ -81,8 +81,8 @@ class Ranges:
                 spans = torch.maximum(-low / shares, high / (1 - shares))
                 span = spans[(spans.square() * self._seen[tensor].costs).sum(1).argmin()]
                 needs.append(span / span.max().clamp_min(1e-30))
-                if ceiling(tensor) not in (None, torch.inf):  # The ceiling shrinks with the gain.
-                    needs.append(high / ceiling(tensor))
+                if (top := ceiling(tensor)) and top < torch.inf:  # The ceiling shrinks with the gain.
+                    needs.append(high / top)
         gains = torch.stack(needs).amax(0)
         return (gains * 255).ceil().clamp(1, 255) / 255 if self._gated(family) else gains.clamp_min(1e-4)
 

@@ -37,7 +37,8 @@ def _global_mean(x: Any) -> Any:
 
 def _dynamic_linear(x: Any, levels: Any, steps: Any, bias: Any) -> Any:
     held, step, zero = op.DynamicQuantizeLinear(x)
-    return op.Add(op.Mul(op.Cast(op.MatMulInteger(held, levels, zero), to=1), op.Mul(step, steps)), bias)
+    sums: Any = op.Cast(op.MatMulInteger(held, levels, zero), to=1)
+    return op.Add(op.Mul(sums, op.Mul(step, steps)), bias)
 
 
 _TRANSLATIONS = {

@@ -61,7 +61,7 @@ def _pack(graph: ir.Graph, node: ir.Node, levels: Array) -> None:
     def constant(value: Any) -> ir.Value:
         tensor = ir.tensor(value)
         name = f"{node.outputs[0].name}/{len(graph.initializers)}"
-        graph.register_initializer(ir.val(name, tensor.dtype, list(tensor.shape), const_value=tensor))
+        graph.register_initializer(ir.val(name, tensor.dtype, list(value.shape), const_value=tensor))
         return graph.initializers[name]
 
     def add(op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
