@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from mobilepack.core.record import Record
 from mobilepack.core.signature import TensorSpec
 from mobilepack.core.tree import identifier
+from mobilepack.runtimes.exchange import Dtype
 
 _KEYWORDS = """
     as associatedtype await borrowing break case catch class consuming continue default defer deinit do else enum
@@ -27,6 +29,11 @@ class Field:
     position: int
     counter: int | None
     """The position of the output that counts this one's valid entries."""
+
+    @property
+    def dtype(self) -> str:
+        """The model's own type, or the file's where an app has no array for it, as for uint16."""
+        return self.spec.dtype if self.spec.dtype in get_args(Dtype) else self.spec.file_dtype
 
     @property
     def shaped(self) -> bool:

@@ -84,6 +84,11 @@ def test_only_a_row_of_scores_is_classified():
     ).classifies
 
 
+def test_a_type_that_apps_lack_is_given_as_the_file_stores_it(tmp_path):
+    glue.write(record("wide", "android", [spec("depth", "uint16", 4, stored_dtype="int32")]), tmp_path, None)
+    assert "fun run(depth: IntArray)" in (tmp_path / "app/kotlin/mobilepack/WideModel.kt").read_text()
+
+
 def test_no_framework_is_imported():
     code = (
         "import sys; from mobilepack import formats, glue; [formats.part(n, 'glue') for n in formats.names()]"

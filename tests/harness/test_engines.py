@@ -16,10 +16,6 @@ from tests.harness.rig.trixie import run_inside
 
 pytestmark = pytest.mark.rig
 
-LITE = """
-def forward(self, image: Tensor, ids: Tensor, mask: Tensor):
-    return image.permute(0, 3, 1, 2).float(), ids + 1, mask, image.float().sum(), ids[:0]
-"""
 LITE_INPUTS = {
     "image": np.arange(2 * 2 * 4 * 3, dtype="uint8").reshape(2, 2, 4, 3) * 5,
     "ids": np.array([2**40, -3]),
@@ -34,14 +30,17 @@ LITE_OUTPUTS = {
 }
 
 
-@pytest.fixture
-def lite_model(tmp_path):
+@pytest.fixture(scope="module")
+def lite_model(tmp_path_factory):
     import torch
 
-    module = torch.jit.ScriptModule()
-    module.define(LITE)
-    module._c._save_for_mobile(str(tmp_path / "model.ptl"), {}, False)
-    return tmp_path / "model.ptl"
+    class Mixed(torch.nn.Module):
+        def forward(self, image, ids, mask):
+            return image.permute(0, 3, 1, 2).float(), ids + 1, mask, image.float().sum(), ids[:0]
+
+    path = tmp_path_factory.mktemp("lite") / "model.ptl"
+    torch.jit.script(Mixed())._save_for_lite_interpreter(str(path))
+    return path
 
 
 def assert_same(outputs, wanted) -> None:
