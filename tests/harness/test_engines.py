@@ -88,7 +88,7 @@ def test_pytorch_lite_in_swift(lite_model, tmp_path):
         tmp_path / "job",
         tmp_path / "result",
     ]
-    run_inside([folder, tmp_path, libtorch.parent], *command)
+    run_inside([folder, tmp_path, lite_model.parent, libtorch.parent], *command)
     result = read_result(tmp_path / "result", job)
     assert result.status == "ok", result.error
     assert_same(read_outputs(tmp_path / "result", result)["only"], LITE_OUTPUTS)
