@@ -92,13 +92,13 @@ def _pool(
         last -= last * strides >= sizes + padding[:, 0]  # no window starts in the padding
         overhang[:, 1] = np.maximum(last * strides + kernel_sizes - sizes - padding.sum(1), 0)
 
-    def pooled(array: Any, inside: float, outside: float) -> Any:
-        array = _padded(_padded(array, padding, inside), overhang, outside)
+    def pooled(array: Any, beyond: float) -> Any:
+        array = _padded(array, padding + overhang, beyond)  # unlike torch, Core ML counts both as padding
         return functools.reduce(combine, _taps(array, kernel_sizes, strides, 1))
 
     if combine is np.maximum:
-        return pooled(x, -np.inf, -np.inf)
-    return pooled(x, 0, 0) / pooled(np.ones((1, 1, *sizes), np.float32), not exclude_padding_from_average, 0)
+        return pooled(x, -np.inf)
+    return pooled(x, 0) / pooled(np.ones((1, 1, *sizes), np.float32), not exclude_padding_from_average)
 
 
 def _linear(x: Any, weight: Any, bias: Any = 0) -> Any:
