@@ -122,7 +122,7 @@ rule(aten.sign)(lambda out, x: mb.sign(x=numeric(x)))
 rule(aten.neg, operator.neg)(lambda out, x: _binary("mul", x, -1))
 rule(aten.leaky_relu)(lambda out, x, slope: mb.leaky_relu(x=x, alpha=float(slope)))
 rule(aten._softmax)(lambda out, x, axis, _: mb.softmax(x=x, axis=axis))
-rule(aten.cumsum)(lambda out, x, axis, _: mb.cumsum(x=cast(x, kind(out)), axis=axis))
+rule(aten.cumsum)(lambda out, x, axis, _: mb.cumsum(x=cast(x, kind(out)), axis=axis % x.rank))
 
 
 @rule(aten.add, operator.add)

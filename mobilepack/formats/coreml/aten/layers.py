@@ -29,16 +29,16 @@ def _matmul(out: Any, x: Var, y: Var) -> Var:
     # MIL cannot work out the shape when an operand is a vector.
     added = [axis for axis, operand in ((-2, x), (-1, y)) if operand.rank == 1]
     x, y = x if x.rank > 1 else reshape(x, [1, -1]), y if y.rank > 1 else reshape(y, [-1, 1])
-    result = mb.matmul(x=cast(x, kind(out)), y=cast(y, kind(out)))
+    result = mb.matmul(x=cast(x, "fp32"), y=cast(y, "fp32"))  # MIL allows int32, but Core ML does not load it
     return mb.squeeze(x=result, axes=added) if added else result
 
 
 @rule(aten.linear.default)
 def _linear(out: Any, x: Var, weight: Var, bias: Var | None) -> Var:
-    if _is_weight(weight, bias) and weight.rank == 2:
+    if _is_weight(weight, bias) and weight.rank == 2 and kind(x) == "fp32":
         return mb.linear(x=x, weight=weight, bias=bias)
     result = _matmul(out, x, transpose(weight, range(weight.rank)[::-1]))
-    return result if bias is None else mb.add(x=result, y=bias)
+    return result if bias is None else mb.add(x=result, y=cast(bias, "fp32"))
 
 
 @rule(aten.convolution)

@@ -133,17 +133,19 @@ def _outermost_first(widths: Sequence[Any]) -> list[Any]:
 
 @rule(aten.constant_pad_nd)
 def _pad(out: Any, x: Var, widths: Sequence[Any], value: Any) -> Var:
-    if kind(x) == "fp32" and all(not is_static(width) or width >= 0 for width in widths):
+    if kind(x) == "fp32" and all(is_static(width) and width >= 0 for width in widths):
         return mb.pad(x=x, pad=vector(_outermost_first(widths)), constant_val=float(value))
-    for index, width in enumerate(widths):  # MIL pads only floats, and never crops
+    for index, width in enumerate(widths):  # Core ML pads only floats, by fixed widths, and never crops
         axis, after = -1 - index // 2, index % 2
         if is_static(width) and width <= 0:
             x = _slice(None, x, axis, *((0, width or None) if after else (-width, None)), 1)
         else:
             shape = sizes(x)
-            shape[axis] = width
+            shape[axis] = width if is_static(width) else mb.add(x=width, y=1)  # no tensor may be empty
             margin = fill(shape, value, kind(x))
             x = mb.concat(values=[x, margin] if after else [margin, x], axis=axis)
+            if not is_static(width):
+                x = _slice(None, x, axis, *((0, -1) if after else (1, None)), 1)
     return x
 
 
