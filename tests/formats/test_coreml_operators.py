@@ -30,6 +30,8 @@ ARITHMETIC = {
     "unary": lambda x, y: [
         f(x) for f in (torch.erf, torch.expm1, torch.atan, torch.ceil, torch.sign, torch.asinh)
     ],
+    "whole_products": lambda x, y: [y @ y.transpose(2, 3), x.cumsum(-2)],
+    "overhang": lambda x, y: [F.avg_pool2d(x, 3, 2, pad, ceil_mode=True) for pad in (0, 1)],
     "logs": lambda x, y: [f(x.abs() + 1) for f in (torch.log2, torch.log1p, torch.rsqrt, torch.reciprocal)],
     "activations": lambda x, y: [
         f(x * 3) for f in (F.hardswish, F.silu, F.relu6, F.mish, F.selu, F.celu, F.gelu)

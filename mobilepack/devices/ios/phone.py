@@ -37,9 +37,11 @@ def listed() -> list["Phone"]:
     result, _ = _devicectl("list", "devices")
     phones = []
     for entry in (result or {}).get("devices", ()):
-        hardware, properties = entry["hardwareProperties"], entry["deviceProperties"]
+        hardware, properties = entry.get("hardwareProperties", {}), entry.get("deviceProperties", {})
+        if hardware.get("reality") == "simulated":  # Xcode 27 lists simulators here too
+            continue
         if hardware.get("platform") == "iOS" and "udid" in hardware and "osVersionNumber" in properties:
-            reachable = entry["connectionProperties"].get("tunnelState") != "unavailable"
+            reachable = entry.get("connectionProperties", {}).get("tunnelState") != "unavailable"
             # The model's name, not the phone's own, which holds its owner's and would end up in shared reports.
             name = hardware.get("marketingName", "iPhone")
             phones.append(Phone(hardware["udid"], name, properties["osVersionNumber"], reachable))

@@ -1,5 +1,6 @@
 """LiteRT, or TensorFlow Lite, in an app."""
 
+from mobilepack.core.errors import MobilepackError
 from mobilepack.formats.litert import is_tensorflow_lite
 from mobilepack.runtimes.mobile import AndroidRuntime, IosRuntime
 
@@ -11,6 +12,10 @@ def _published(version: str) -> str:
 
 
 def android(version: str) -> AndroidRuntime:
+    if version.split(".")[:2] == ["2", "0"]:
+        raise MobilepackError(
+            "LiteRT 2.0 for Android has no Interpreter class. Pass --runtime-version 2.3.0 or 1.4.0."
+        )
     name = (
         "org.tensorflow:tensorflow-lite"
         if is_tensorflow_lite(version)

@@ -100,6 +100,10 @@ def _pool_rules(count: int) -> None:
     ) -> Var:
         if divisor:
             raise NotImplementedError("it has no divisor_override")
+        if ceil and padded and any(padding):
+            # Core ML would count the last window's overhang as padding too, and torch does not.
+            widths = np.repeat(_each(padding, count), 2).astype(np.int32)
+            x, padding = mb.pad(x=x, pad=widths, mode="constant", constant_val=0.0), [0] * count
         # With no padding the two mean the same, but only this says that a window cut short is averaged as such.
         exclude = not padded or not any(padding)
         return _pool(
