@@ -1,0 +1,95 @@
+"""`--optimize` from end to end, scored on digits that neither training nor the optimizer saw."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+
+import mobilepack
+from mobilepack.core.files import sha256
+from tests.optimize import fragile
+
+pytestmark = pytest.mark.usefixtures("warm")
+
+UNSEEN = slice(1200, None)
+
+
+def build(model: Any, samples: Any, out: Path, goal: str, format: str = "onnx", **options: Any) -> Any:
+    platform = "ios" if format == "coreml" else "android"
+    return mobilepack.build(
+        model, samples, platform=platform, format=format, optimize=goal, out=out, **options
+    )
+
+
+def points_lost(folder: Path) -> float:
+    images, labels = (part[UNSEEN] for part in fragile.digits())
+    with mobilepack.load(folder) as model:
+        answers = np.array([np.asarray(model(image[None])).argmax() for image in images])
+    usual = (fragile.mobile()(images).argmax(1) == labels).float().mean()
+    assert usual > 0.9
+    return 100 * (float(usual) - np.mean(answers == labels.numpy()))
+
+
+def shrinkage(bundle: Any) -> float:
+    return bundle.record.optimization.trade_offs[0].download_bytes / bundle.record.download_bytes
+
+
+def test_size_keeps_a_fragile_model_within_the_limit(tmp_path: Path) -> None:
+    bundle = build(fragile.mobile(), fragile.digit_samples(), tmp_path / "net", "size", labels=fragile.DIGITS)
+    [chosen] = (row for row in bundle.record.optimization.trade_offs if row.chosen)
+    assert chosen.drop <= 1
+    assert points_lost(tmp_path / "net") <= 1
+    assert shrinkage(bundle) > 4
+
+
+def test_speed_keeps_a_fragile_model_in_int8_and_repeats_itself(tmp_path: Path) -> None:
+    first, second = (
+        build(fragile.mobile(), fragile.digit_samples(60), tmp_path / name, "speed", labels=fragile.DIGITS)
+        for name in "ab"
+    )
+    assert sha256(first.model_path) == sha256(second.model_path)
+    assert points_lost(tmp_path / "a") <= 1
+    operators = (tmp_path / "a" / first.record.manifest_file).read_text()
+    assert "QLinearConv" in operators and "QLinearMul" in operators
+    assert ";Conv" not in operators and ",Conv" not in operators
+
+
+def test_scores_survive_beside_boxes(tmp_path: Path) -> None:
+    model, images = fragile.BoxesAndScores(), fragile.digits()[0][UNSEEN][:50]
+    bundle = build(model, fragile.digit_samples(60), tmp_path / "net", "speed")
+    assert shrinkage(bundle) > 1.5
+    with mobilepack.load(tmp_path / "net") as loaded:
+        scores = np.concatenate([np.asarray(loaded(image[None]))[:, 4] for image in images])
+    expected = model(images)[:, 4].detach().numpy()
+    assert np.sqrt(np.mean((scores - expected) ** 2)) < 0.06 * expected.std()
+
+
+def test_with_no_samples_only_what_is_safe_is_done(tmp_path: Path) -> None:
+    bundle = build(fragile.mobile(), None, tmp_path / "net", "size", input="image:1x1x8x8:float32")
+    assert "About 200 --samples would" in " ".join(bundle.record.optimization.notes)
+    assert bundle.record.tolerance <= 0.02
+    assert 1.2 < shrinkage(bundle) < 2
+
+
+@pytest.mark.rig
+@pytest.mark.parametrize(("goal", "format"), [("speed", "onnx"), ("size", "lite")])
+def test_an_embedding_keeps_its_dynamic_length(tmp_path: Path, goal: str, format: str) -> None:
+    model = fragile.Sentences()
+    assert shrinkage(build(model, fragile.sentences(60, seed=0), tmp_path / "net", goal, format)) > 2
+    with mobilepack.load(tmp_path / "net") as loaded:
+        for (ids,) in fragile.sentences(14, seed=1):
+            assert torch.cosine_similarity(torch.as_tensor(loaded(ids)), model(ids)) > 0.99
+
+
+@pytest.mark.rig
+@pytest.mark.parametrize(
+    ("goal", "format"), [("size", "coreml"), ("speed", "executorch"), ("speed", "litert")]
+)
+def test_other_formats_lower_the_same_plan(tmp_path: Path, goal: str, format: str) -> None:
+    bundle = build(
+        fragile.mobile(), fragile.digit_samples(), tmp_path / "net", goal, format, labels=fragile.DIGITS
+    )
+    assert points_lost(tmp_path / "net") <= 1
+    assert shrinkage(bundle) > 2
