@@ -86,6 +86,10 @@ def staged(destination: Path) -> Iterator[Stage]:
 def check_destination(destination: Path) -> None:
     if destination.exists() and not destination.is_dir():
         raise MobilepackError(f"{destination} is a file. Pass -o with a folder for the bundle.")
+    if destination.is_mount():
+        raise MobilepackError(
+            f"{destination} is a mount point, which cannot be swapped whole. Pass -o {destination / 'bundle'}"
+        )
     if destination.is_dir() and _own_files(destination) is None:
         names = [path.name for path in destination.iterdir() if not path.name.startswith(".")]
         if names:

@@ -25,5 +25,5 @@ class Host:
             [*worker_command(python, runner), job, result],
             failure="The runtime crashed",
             error=RuntimeFailed,
-            env=worker_environment(),
+            env=worker_environment(python),
         )

@@ -7,7 +7,7 @@ from mobilepack import devices
 from mobilepack.bundle import writing
 from mobilepack.bundle.folder import RECORD_FILE, Bundle
 from mobilepack.core import progress
-from mobilepack.core.errors import MobilepackError
+from mobilepack.core.errors import CheckFailed, MobilepackError
 from mobilepack.core.protocols import Device
 from mobilepack.core.record import Record
 from mobilepack.core.results import FormatChoice
@@ -37,9 +37,12 @@ def choose(
             _CLOSE if options.platform in format.default_for else 1
         )
 
+    statuses = [result.checks[0].status if isinstance(result, Record) else None for result in results]
     usable = [index for index, row in enumerate(rows) if not row.problem]
+    if not usable and options.skip_check:
+        usable = [index for index, status in enumerate(statuses) if status == "not run"]
     if not usable:
-        return "auto", MobilepackError(
+        return "auto", (CheckFailed if "failed" in statuses else MobilepackError)(
             "No format passed.\n" + "\n".join(f"- {row.format}: {row.problem}" for row in rows)
         )
     best = min(usable, key=rank)

@@ -79,7 +79,8 @@ def _read(bundle: Bundle, given: str) -> tuple[Tensors, Any]:
     if record.text:
         from mobilepack.source.text import Encoder, read_text
 
-        text = read_text(path).strip() if path.suffix.lower() == ".txt" and os.path.exists(path) else given  # noqa: PTH110
+        is_file = path.suffix.lower() == ".txt" and (" " not in given or os.access(path, os.F_OK))
+        text = read_text(path).strip() if is_file else given
         return Encoder(read_text(bundle.path / TOKENIZER_FILE), record.text)(text), None
     raise MobilepackError(
         f"This bundle takes tensors ({', '.join(map(str, record.signature.inputs))}), and has no recipe for a photo "

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import subprocess
+import sys
 import tempfile
 import threading
 import weakref
@@ -13,7 +14,7 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from mobilepack.core.errors import RuntimeFailed
+from mobilepack.core.errors import MobilepackError, RuntimeFailed
 from mobilepack.core.process import ending, tail
 from mobilepack.core.signature import Tensors
 from mobilepack.runtimes.exchange import runtime_error
@@ -21,9 +22,10 @@ from mobilepack.runtimes.exchange import runtime_error
 WORKER = Path(__file__).with_name("worker.py")
 
 
-def worker_environment() -> dict[str, str]:
-    """The worker runs one thread, as it is timed, and sees none of the caller's Python settings."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+def worker_environment(python: Path | None = None) -> dict[str, str]:
+    """The worker runs one thread, as it is timed, and another Python sees none of this one's settings."""
+    own = python == Path(sys.executable)  # whose runtime may be found through PYTHONPATH
+    kept = {name: value for name, value in os.environ.items() if own or not name.startswith("PYTHON")}
     return {**kept, "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -48,7 +50,7 @@ class Session:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             worker_command(python, runner),
-            env=worker_environment(),
+            env=worker_environment(python),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -67,6 +69,10 @@ class Session:
 
     def __call__(self, inputs: Tensors) -> Tensors:
         with self._lock:
+            if not self.close.alive:
+                raise MobilepackError(
+                    "The model has been closed, or a call to it was interrupted. Load it again."
+                )
             _ = self.version
             self._send([(name, a.dtype.name, a.shape, bytearray(a.tobytes())) for name, a in inputs.items()])
             outputs, self.last_ms = self._receive()
@@ -93,6 +99,9 @@ class Session:
             self._log.seek(0)
             last = tail(self._log.read().decode(errors="replace"))
             raise RuntimeFailed(f"The runtime crashed ({how}).\n{last}") from None
+        except BaseException:
+            self.close()  # the reply is still to come, and would be taken for the next call's
+            raise
         if status != "ok":
             raise runtime_error(payload)
         return payload

@@ -161,7 +161,9 @@ def load_state(model: torch.nn.Module, state: State) -> None:
             f"'{wrong[0]}' is {list(state[wrong[0]].shape)} in the checkpoint, but {list(own[wrong[0]].shape)} in the "
             "model. Make the model with the settings that it was trained with, in a file.py:function."
         )
-    model.load_state_dict(state, strict=False)
+    marked: Any = OrderedDict(state)
+    marked._metadata = getattr(own, "_metadata", None)  # some layers refuse to load without their version
+    model.load_state_dict(marked, strict=False)
 
 
 def trained_classes(model: torch.nn.Module, state: State) -> int | None:
@@ -195,7 +197,10 @@ def _unpruned(state: State, own: Mapping[str, str]) -> State:
 
 
 def _is_spare(key: str, model: torch.nn.Module) -> bool:
-    """Counters, and buffers that this version of the model computes for itself."""
+    """Counters, buffers that this version of the model computes for itself, and heads used only in training."""
+    head = key.partition(".")[0]
+    if head.lower().startswith("aux") and getattr(model, head, False) is None:
+        return True
     return key.endswith("num_batches_tracked") or key in dict(model.named_buffers())
 
 

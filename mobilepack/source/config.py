@@ -53,7 +53,7 @@ class Options(Value):
     sample_labels: Path | None = None
     metric: Any = None
     seed: Annotated[int, Field(ge=0, lt=1 << 32)] = 0
-    runtime_version: Annotated[str, Field(pattern=r"^\d+(\.\d+){0,2}(\.post\d+)?$")] | None = None
+    runtime_version: Annotated[str, Field(pattern=r"^\d+(\.\d+){0,3}(\.post\d+)?$")] | None = None
     out: Path | None = None
     name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     labels: Path | tuple[str, ...] | None = None
@@ -105,8 +105,9 @@ def model_name(options: Options) -> str:
     spec = os.fspath(options.model)
     where, _, last = spec.rpartition(":")
     if where.lower().endswith(".py"):
-        return Path(where).stem
-    return last.rstrip("/").rpartition("/")[2].partition(".")[0] or "model"
+        stem = Path(where).stem
+        return stem if stem.lower() == last.lower() else f"{stem}_{last}"
+    return (Path(last).name if where else Path(spec).stem) or "model"
 
 
 def _read(path: Path) -> dict[str, Any]:

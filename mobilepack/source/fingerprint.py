@@ -4,7 +4,9 @@ import hashlib
 import sys
 import types
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from enum import Enum
+from functools import partial
+from pathlib import Path, PurePath
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from mobilepack.core.model import Subject
 from mobilepack.core.signature import Tensors
 from mobilepack.source.code import is_users
 
-_PLAIN = (bool, int, float, str, bytes, type(None), torch.dtype)
+_PLAIN = (bool, int, float, str, bytes, type(None), torch.dtype, Enum, PurePath)
 
 
 def fingerprint(subject: Subject, settings: str, samples: Iterable[Tensors]) -> str:
@@ -66,6 +68,16 @@ def _chunks(subject: Subject, samples: Iterable[Tensors]) -> Iterator[Any]:
             yield file.read_bytes()
 
 
+def _holds_settings(value: Any) -> bool:
+    """A config object: a namespace, a library's Config, or an instance of one of the user's own classes."""
+    kind = type(value)
+    if isinstance(value, type | torch.nn.Module | types.ModuleType) or not hasattr(value, "__dict__"):
+        return False
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    named = any(word in kind.__name__ for word in ("Config", "Namespace"))
+    return named or kind.__module__ == "__main__" or bool(file and is_users(file))
+
+
 def _values(value: Any, depth: int) -> Iterator[Any]:
     """The data in an attribute. Anything without a stable form counts by its type."""
     if isinstance(value, torch.Tensor):
@@ -81,8 +93,16 @@ def _values(value: Any, depth: int) -> Iterator[Any]:
     elif isinstance(value, types.CodeType):
         yield from _values([value.co_code, value.co_consts, value.co_names], depth)
     elif isinstance(value, list | tuple | dict) and depth < 10:
-        for item in value.values() if isinstance(value, dict) else value:
+        # Hooks are kept under numbers that change from run to run.
+        names = [key for key in value if isinstance(key, str)] if isinstance(value, dict) else []
+        for item in (*names, *(value.values() if isinstance(value, dict) else value)):
             yield from _values(item, depth + 1)
+    elif isinstance(value, set | frozenset):
+        yield from sorted(repr(item).encode() for item in value if isinstance(item, _PLAIN))
+    elif isinstance(value, partial):
+        yield from _values([value.func, value.args, value.keywords], depth + 1)
+    elif _holds_settings(value) and depth < 6:
+        yield from _values(vars(value), depth + 1)
     else:
         yield (
             value.tobytes()

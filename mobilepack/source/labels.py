@@ -48,7 +48,9 @@ def class_count(spec: TensorSpec) -> int | None:
 def check_labels(labels: list[str], signature: Signature, highest_class: int | None) -> None:
     """`highest_class` is the largest class number in the cases, for a model that answers with numbers."""
     counts = {count: spec.name for spec in signature.outputs[::-1] if (count := class_count(spec))}
-    if len(labels) in counts or any(count - len(labels) in (4, 5) for count in counts if _is_grid(signature)):
+    # A detector's raw rows, either way round: a box, perhaps an objectness, then the classes.
+    sides = [size for spec in signature.outputs if len(spec.shape) == 3 for size in spec.shape[1:]]
+    if len(labels) in counts or any(len(labels) + more in sides for more in (0, 4, 5)):
         return
     if highest_class is not None:
         if highest_class < len(labels):
@@ -60,11 +62,6 @@ def check_labels(labels: list[str], signature: Signature, highest_class: int | N
             f"There are {len(labels)} labels, but the output '{counts[count]}' has {count} classes. "
             "Give one label for each class, in order."
         )
-
-
-def _is_grid(signature: Signature) -> bool:
-    """Whether an output may be a detector's raw rows: a box, perhaps an objectness, then the classes."""
-    return any(len(spec.shape) == 3 for spec in signature.outputs)
 
 
 def read_truth(path: Path, samples: Sequence[str], labels: Sequence[str] | None) -> list[int]:

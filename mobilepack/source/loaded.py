@@ -28,4 +28,6 @@ class Loaded:
     """The inputs that an exported program was saved with."""
     declared: tuple[Declared, ...] = ()
     """The inputs that the file itself declares."""
+    was_half: bool = False
+    """Whether the weights were made float32, as its inputs then must be."""
     notes: tuple[str, ...] = ()

@@ -44,10 +44,10 @@ def load(model: Any, weights: Path | None = None, trust_pickle: bool = False) ->
         state, passed_over = checkpoints.choose(module, checkpoints.read_states(weights))
         checkpoints.load_state(module, state)
         notes += passed_over
-    if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in module.parameters()):
+    if half := any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in module.parameters()):
         module.float()
         notes.append("The model's half-precision weights are computed in float32.")
-    return replace(loaded, module=module, notes=tuple(notes))
+    return replace(loaded, module=module, was_half=half, notes=tuple(notes))
 
 
 def _from_object(thing: Any, spec: str, weights: Path | None) -> Loaded:
@@ -57,7 +57,7 @@ def _from_object(thing: Any, spec: str, weights: Path | None) -> Loaded:
     if callable(thing) and not isinstance(thing, torch.nn.Module):
         if isinstance(thing, type) and not weights:
             notes.append(
-                f"{spec} is a class and no --weights were given, so it has the weights that it starts with."
+                f"{thing.__name__} is a class and no --weights were given, so it has the weights that it starts with."
             )
         try:
             thing = thing()
@@ -141,7 +141,20 @@ def _check_pickle(path: Path, identity: Identity, trusted: bool) -> None:
         )
 
 
+def _refuse_training_mode(program: torch.export.ExportedProgram) -> None:
+    """An exported program's mode cannot be changed afterwards."""
+    for node in program.graph.nodes:
+        if schema := getattr(node.target, "_schema", None):
+            given = dict(zip((argument.name for argument in schema.arguments), node.args, strict=False))
+            learns = given.get("training") is True and given.get("running_mean") is not None
+            if learns or (given.get("train") is True and (given.get("p") or given.get("dropout"))):
+                raise MobilepackError(
+                    f"The program was exported in training mode ({schema.name}). Export it again after model.eval()."
+                )
+
+
 def _from_program(program: torch.export.ExportedProgram) -> Loaded:
+    _refuse_training_mode(program)
     nodes = {node.name: node.meta.get("val") for node in program.graph.nodes}
     ranges = {str(symbol): bounds for symbol, bounds in program.range_constraints.items()}
 

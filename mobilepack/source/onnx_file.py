@@ -10,11 +10,11 @@ from mobilepack.core.errors import MobilepackError, summarize
 from mobilepack.core.model import Subject
 from mobilepack.core.signature import Tensors
 from mobilepack.core.tree import Tree, describe, identifier
+from mobilepack.source.cases import make_cases
 from mobilepack.source.declared import Declared, Dynamic
 from mobilepack.source.interface import Interface
 from mobilepack.source.loaded import Loaded
 from mobilepack.source.parameters import Parameters
-from mobilepack.source.subject import make_cases
 
 _TYPES = {"float": "float32", "double": "float64"}
 
@@ -64,5 +64,5 @@ class OnnxFile:
             outputs = self._session.run(None, dict(zip(self._inputs, inputs.values(), strict=True)))
             return dict(zip(names, outputs, strict=True))
 
-        signature, cases = make_cases(run, lambda: tree, interface, ())
+        signature, cases = make_cases(run, lambda: tree, interface)
         return Subject(signature, cases, None, onnx=self._path, tolerance=tolerance)

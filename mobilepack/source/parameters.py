@@ -1,6 +1,7 @@
 """The parameters of a model's forward, and how given values are arranged into them."""
 
 import inspect
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ import torch
 
 from mobilepack.core.errors import MobilepackError
 from mobilepack.core.tree import Tree, describe, identifier
+
+_ANSWERS = ("label", "labels", "target", "targets", "y")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Parameters:
     required: tuple[str, ...]
     takes_more: bool = False
     takes_keywords: bool = False
+    positional_limit: int = sys.maxsize
+    """How many may go by position. An exported program takes each argument only as it was first passed."""
 
     @classmethod
     def of(cls, model: torch.nn.Module) -> "Parameters":
@@ -34,6 +39,7 @@ class Parameters:
             tuple(one.name for one in named if one.default is one.empty),
             any(one.kind == one.VAR_POSITIONAL for one in listed),
             any(one.kind == one.VAR_KEYWORD for one in listed),
+            _positional_limit(model, named),
         )
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
@@ -46,7 +52,16 @@ class Parameters:
                 f"The model takes the inputs {list(self.names)}, but was given {len(args)} by order"
                 f"{f' and {list(kwargs)} by name' if kwargs else ''}. Give one for each."
             )
-        return {**{name: bound[name] for name in self.names if name in bound}, **bound}, len(args)
+        return {**{name: bound[name] for name in self.names if name in bound}, **bound}, min(
+            len(args), self.positional_limit
+        )
+
+
+def _positional_limit(model: Any, named: Sequence[inspect.Parameter]) -> int:
+    if isinstance(model, torch.fx.GraphModule) and hasattr(model, "_in_spec"):
+        program: Any = model
+        return int(program._in_spec.child(0).num_children)
+    return next((index for index, one in enumerate(named) if one.kind == one.KEYWORD_ONLY), sys.maxsize)
 
 
 def arrange(
@@ -58,26 +73,13 @@ def arrange(
     """
     nested: dict[str, Any] = {}
     for key in keys:
-        *path, last = key.split(".")
+        whole = identifier(key, set(), "input")  # ONNX files have inputs named like input.1
+        *path, last = [whole] if whole in parameters.names else key.split(".")
         level = nested
         for word in path:
             level = level.setdefault(word, {})
         level[last] = _Key(key)
-    values = {root: _listed(value) for root, value in nested.items()}
-    if set(values) <= set(parameters.names) and set(parameters.required) <= set(values):
-        bound, positional = parameters.bind((), values)
-        if tuple(bound) == parameters.names[: len(bound)]:
-            positional = len(bound) if set(bound) == set(parameters.required) else 0
-    elif len(values) > len(parameters.required) > 0 and set(parameters.required) <= set(values):
-        bound, positional = parameters.bind(
-            (), {name: values[name] for name in parameters.names if name in values}
-        )
-    else:
-        spare = iter(value for root, value in values.items() if root not in parameters.names[: len(values)])
-        ordered = [
-            values[name] if name in values else next(spare) for name in parameters.names[: len(values)]
-        ]
-        bound, positional = parameters.bind([*ordered, *spare], {})
+    bound, positional = _bound(parameters, {root: _listed(value) for root, value in nested.items()})
     tree = input_tree(bound)
     found = {name: leaf.key for name, leaf in tree.flatten(bound).items()}
     if keep_names:
@@ -85,6 +87,26 @@ def arrange(
         renamed = {name: identifier(key, taken, "input") for name, key in found.items()}
         return renamed_tree(tree, renamed), positional, {renamed[name]: key for name, key in found.items()}
     return tree, positional, found
+
+
+def _bound(parameters: Parameters, values: dict[str, Any]) -> tuple[dict[str, Any], int]:
+    """By name where the names settle it, and otherwise by order."""
+    required = parameters.required
+    if len(values) > max(len(required), 1):  # cases are often saved with their right answers
+        values = {name: value for name, value in values.items() if name not in _ANSWERS or name in required}
+    named = {name: values[name] for name in parameters.names if name in values}
+    if not named or not set(required) <= set(named):
+        places = parameters.names[: len(values)]
+        spare = iter(value for name, value in values.items() if name not in places)
+        ordered = [values[name] if name in values else next(spare) for name in places]
+        return parameters.bind([*ordered, *spare], {})
+    unknown = [name for name in values if name not in named]
+    optional = [name for name in parameters.names if name not in named]
+    if unknown and optional:  # it may be one of those under another name, or no input at all
+        raise MobilepackError(
+            f"The model has no input named '{unknown[0]}'. Remove it, or name it after one of {optional}."
+        )
+    return named, min(len(required), parameters.positional_limit)
 
 
 class _Key:

@@ -38,6 +38,16 @@ _SENTENCES = (
 
 
 def gather(loaded: Loaded, parameters: Parameters, samples: Any, declared: Sequence[Declared]) -> Interface:
+    interface = _gather(loaded, parameters, samples, declared)
+    halves = [spec for spec in interface.specs if loaded.was_half and spec.dtype == "float16"]
+    widened = [
+        Declared(spec.name, tuple(Dynamic(n) if isinstance(n, str) else n for n in spec.shape), "float32")
+        for spec in halves
+    ]
+    return declare(interface, widened) if widened else interface
+
+
+def _gather(loaded: Loaded, parameters: Parameters, samples: Any, declared: Sequence[Declared]) -> Interface:
     if samples is None:
         return _without_samples(loaded, parameters, declared)
     if isinstance(samples, str | os.PathLike):
@@ -190,7 +200,10 @@ def _listed(samples: Any) -> list[Any]:
 
 
 def _as_call(sample: Any, parameters: Parameters) -> Call:
-    if isinstance(sample, Mapping) and set(sample) <= set(parameters.names):
+    open_ended = (
+        parameters.takes_keywords and isinstance(sample, Mapping) and set(parameters.required) <= set(sample)
+    )
+    if open_ended or (isinstance(sample, Mapping) and set(sample) <= set(parameters.names)):
         return (), dict(sample)
     spreads = isinstance(sample, tuple) or (
         isinstance(sample, list) and len(sample) == len(parameters.required) > 1

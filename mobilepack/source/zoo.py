@@ -41,6 +41,11 @@ def load(zoo: str, name: str, weights: Path | None) -> Loaded:
     if states is None:
         return loaded
     assert loaded.module
+    if hasattr(loaded.module, "transform_input"):
+        raise MobilepackError(
+            f"{zoo}:{name} rescales its input only if it began as the pretrained model, which a checkpoint does not "
+            "record. Make it in a file.py:function, with the transform_input that it was trained with."
+        )
     state, notes = checkpoints.choose(loaded.module, states)
     if classes := checkpoints.trained_classes(loaded.module, state):
         loaded = replace(make(name, False, classes), labels=None)

@@ -13,7 +13,8 @@ from mobilepack.core.model import Exported, ExportRequest, Subject
 from mobilepack.runtimes.environments import python_for
 from mobilepack.runtimes.session import Session
 from mobilepack.source.declared import parse
-from mobilepack.source.interface import Parameters, declare, from_calls
+from mobilepack.source.interface import declare, from_calls
+from mobilepack.source.parameters import Parameters
 from mobilepack.source.subject import from_module, prepare
 
 

@@ -175,3 +175,20 @@ def test_init_writes_a_config_whose_every_line_is_valid(tmp_path, monkeypatch):
         "\n".join(line.removeprefix("# ") if " = " in line or "[image]" in line else line for line in lines)
     )
     assert (config.resolve({}).format, config.resolve({}).image.resize) == (("coreml",), 256)
+
+
+def test_an_array_that_may_be_an_optional_input_is_never_guessed_at(tmp_path):
+    optional = Parameters(("input_ids", "attention_mask", "token_type_ids", "labels"), ())
+    np.savez(tmp_path / "case.npz", input_ids=[[1]], attention_mask=[[1]], labels=[0])
+    assert list(samples.gather(Loaded(), optional, tmp_path / "case.npz", []).samples[0]) == [
+        "input_ids",
+        "attention_mask",
+    ]
+    np.savez(tmp_path / "case.npz", input_ids=[[1]], offsets=[[1]])
+    with pytest.raises(MobilepackError, match="no input named 'offsets'"):
+        samples.gather(Loaded(), optional, tmp_path / "case.npz", [])
+
+
+def test_models_of_one_file_or_family_get_folders_of_their_own():
+    specs = ("nets.py:small", "nets.py:large", "hf:maker/Net2.5-small", "hf:maker/Net2.5-large")
+    assert len({config.model_name(config.Options(model=spec, platform="ios")) for spec in specs}) == 4

@@ -39,6 +39,7 @@ def write(model: ir.Model, request: ExportRequest) -> dict[str, str]:
     _strip(model)
     if request.extras:
         request.extras.mkdir(exist_ok=True)
+        ir.external_data.load_to_model(model)
         ir.save(model, request.extras / "plain.onnx")
     plain = request.scratch / "plain.onnx"
     ir.save(
@@ -47,10 +48,11 @@ def write(model: ir.Model, request: ExportRequest) -> dict[str, str]:
     level = (
         "ALL" if _FUSIONS not in request.dropped else "BASIC" if _REWRITES not in request.dropped else None
     )
+    python = python_for(releases.pin(version))
     script = Path(__file__).with_name("to_ort.py")
     run_tool(
         [
-            python_for(releases.pin(version)),
+            python,
             script,
             plain,
             request.model_path,
@@ -58,7 +60,7 @@ def write(model: ir.Model, request: ExportRequest) -> dict[str, str]:
         ],
         failure=f"ONNX Runtime {version} refused the exported graph",
         error=ConversionFailed,
-        env=worker_environment(),
+        env=worker_environment(python),
     )
     return layers
 
