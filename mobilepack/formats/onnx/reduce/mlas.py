@@ -66,7 +66,8 @@ _GROUPS = (
     _Group("x86_64", "intrinsics/avx2/*", _AVX2),
     _Group("x86_64", "intrinsics/avx512/*", "-mavx512f"),
     _Group("x86_64", "qgemm_kernel_amx", "-mavx2 -mavx512f -mavx512bw -mavx512dq -mavx512vl"),
-    _Group("x86_64", "sqnbitgemm_kernel_avx2", _AVX2, _FEW_BITS),
+    # This file also holds the conversions between float and half.
+    _Group("x86_64", "sqnbitgemm_kernel_avx2", _AVX2, f"{_FEW_BITS}|MlasConvert"),
     _Group(
         "x86_64", "sqnbitgemm_kernel_avx512 sqnbitgemm_kernel_avx512vnni q4gemm_avx512", _AVX512, _FEW_BITS
     ),
