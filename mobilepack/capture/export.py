@@ -33,7 +33,7 @@ def capture(subject: Subject, flat: torch.nn.Module) -> Captured:
             plain = False
     if not plain and signature.axes:
         axes.check_assumptions(program, subject, environment)
-    _drop_unused(program)
+    drop_unused(program)
     if assumed.shortcuts:
         shortcuts.check(runner(program), subject, sorted(assumed.shortcuts))
 
@@ -92,7 +92,7 @@ def export_again(module: torch.nn.Module, captured: Captured) -> ExportedProgram
         if "Constraints violated" not in str(error):
             raise
         program = _export(module, captured.signature, captured.example, proven=False)
-    _drop_unused(program)
+    drop_unused(program)
     return program
 
 
@@ -108,7 +108,7 @@ def _explained() -> Iterator[None]:
         raise lines.depends_on_values(lines.of_error(error)) from error
 
 
-def _drop_unused(program: ExportedProgram) -> None:
+def drop_unused(program: ExportedProgram) -> None:
     """Unused results go, and so do export's run-time assertions, which no phone runtime has."""
     assertions = (
         aten._assert_scalar.default,

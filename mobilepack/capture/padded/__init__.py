@@ -15,7 +15,7 @@ from torch.fx.traceback import preserve_node_meta
 from torch.utils._pytree import tree_leaves
 
 from mobilepack.capture import lines
-from mobilepack.capture.export import export_again, recurrences_keep_length
+from mobilepack.capture.export import drop_unused, export_again, recurrences_keep_length
 from mobilepack.capture.padded import arithmetic, boxes, indexing, numbers, recurrent, shapes  # noqa: F401
 from mobilepack.capture.padded.call import RULES, Call, Shared
 from mobilepack.capture.padded.values import Number, Padded, Rows, Unsupported, highest, lift
@@ -36,6 +36,7 @@ def capture(subject: Subject, exported: Captured) -> Captured:
     if any(map(_writes_in_place, later)):
         with recurrences_keep_length():
             program = program.run_decompositions({})
+        drop_unused(program)
     module = _PaddedModule(program.module(check_guards=False), exported.signature)
     with preserve_node_meta():
         padded = export_again(module, exported)
@@ -52,7 +53,7 @@ def _needs_rule(node: torch.fx.Node) -> bool:
 def _writes_in_place(node: torch.fx.Node) -> bool:
     """Rules copy what was a view and share what was a copy, so a write would reach the wrong tensors."""
     schema = getattr(node.target, "_schema", None)
-    if schema is None or not schema.is_mutable:
+    if schema is None or not schema.is_mutable or schema.name == "aten::detach_":  # as torch.tensor() does
         return False
     written: Any = node.args[0]
     if len(written.users) == 1 and torch.Tag.pointwise in getattr(node.target, "tags", ()):

@@ -43,8 +43,8 @@ def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: flo
 def classes_of(nms: Any) -> Any:
     """For an NMS node that `_batched_nms` made, the node of its classes; otherwise None."""
     node = nms.args[0]
-    for name, argument in (("add", 1), ("where", 1), ("mul", 0), ("unsqueeze", 0), ("to", 0)):
-        if getattr(getattr(node, "target", None), "_opname", None) != name:
+    for name, argument in (("add", 1), ("where", 1), ("mul", 0), ("unsqueeze", 0), ("to _to_copy", 0)):
+        if getattr(getattr(node, "target", None), "_opname", None) not in name.split():
             return None
         node = node.args[argument]
     return node
