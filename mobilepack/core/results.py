@@ -77,7 +77,7 @@ class TradeOff(Value):
 
     label: str
     download_bytes: int
-    latency_ms: float | None
+    latency_ms: float | None = None
     drop: float
     """Points lost against the float model, on samples not used for calibration."""
     chosen: bool = False
