@@ -101,7 +101,7 @@ class Inflated(Blob):
     def __init__(self, packed: Blob, size: int) -> None:
         self._packed, self.size = packed, size
         self._block_size = CHUNK * (1 + size // (CHUNK * _MOST_CHECKPOINTS))
-        self._checkpoints = [(zlib_ng.decompressobj(-zlib_ng.MAX_WBITS), 0)]
+        self._checkpoints: list[tuple[Any, int]] = [(zlib_ng.decompressobj(-zlib_ng.MAX_WBITS), 0)]
         self._crc = 0
         self._blocks: OrderedDict[int, bytes] = OrderedDict()
         # Headers are small and scattered between the weights; pages keep them when their blocks have gone.
@@ -138,7 +138,7 @@ class Inflated(Blob):
             fed = self._packed.read(position, min(CHUNK // 4, self._packed.size - position))
             try:
                 parts.append(inflater.decompress(fed, missing))
-            except zlib_ng.error:
+            except zlib_ng.error:  # type: ignore[misc]  # its stub calls the class an instance
                 raise Damaged("its compressed data is corrupt") from None
             position += len(fed) - len(inflater.unconsumed_tail)
             missing -= len(parts[-1])

@@ -15,7 +15,8 @@ from mobilepack.capture import culprit, lines, reproduction
 from mobilepack.capture.proof import tensors
 from mobilepack.core.errors import MobilepackError
 from mobilepack.core.model import Subject
-from mobilepack.source.interface import Call, Parameters, from_calls
+from mobilepack.source.interface import Call, from_calls
+from mobilepack.source.parameters import Parameters
 from mobilepack.source.subject import prepare
 
 Converts = Callable[[Subject, str], str | None]

@@ -1,6 +1,7 @@
 """A TorchScript model behind the interface that a format needs."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -38,7 +39,7 @@ def wrap(
             self.training = False
             self.define(source)
 
-    model = Model()
+    model: Any = Model()
     # Code that has been run unoptimized is inlined one level at a time, and converters inline only once.
     for _ in range(_DEEPEST_CALL):
         if not (model.graph.findNode("prim::CallMethod") or model.graph.findNode("prim::CallFunction")):

@@ -45,7 +45,7 @@ def read_model_at(path: Path) -> ModelFacts | None:
         raise MobilepackError(
             f"{path} holds over {_MOST_FILES:,} files, so it is not one model. Name the model itself."
         )
-    found = []
+    found: list[ModelFacts] = []
     for file in files_under(path):
         try:
             found += filter(None, [_read_file(file)])

@@ -49,7 +49,9 @@ def report(
         shipped = [file for file in now.every if file.ships]
         operators = {name for file in shipped if file.model for name in file.model.operators}
         stages = (
-            outlook(package.record, len(operators), built and built.download_bytes) if package.record else []
+            outlook(package.record, len(operators), built.download_bytes if built else None)
+            if package.record
+            else []
         )
         faults = [
             *_over_budget(now.split, budget),

@@ -8,7 +8,8 @@ from mobilepack.capture.program import runner
 from mobilepack.capture.proof import mismatch
 from mobilepack.core.model import Captured, Case, Subject
 from mobilepack.source.declared import parse
-from mobilepack.source.interface import Parameters, declare, from_calls
+from mobilepack.source.interface import declare, from_calls
+from mobilepack.source.parameters import Parameters
 from mobilepack.source.subject import Reference, prepare
 
 

@@ -68,7 +68,8 @@ def _operations(block: Any) -> Iterator[Any]:
 
 def _fragile(function: Any, peaks: dict[str, float]) -> set[Any]:
     """Masks and squares are followed through the graph, since no case need have shown them at their worst."""
-    fragile, wild = set(), set()
+    fragile: set[Any] = set()
+    wild: set[Any] = set()
     for op in _operations(function):
         inputs = [var for var in op.get_flattened_inputs() if var.dtype == types.fp32]
         largest = max((peaks.get(var.name, 0) for var in (*inputs, *op.outputs)), default=0)

@@ -71,7 +71,7 @@ _OF_FLOATS: dict[Any, Callable[[Var], Var]] = {
     math.floor: _simple("floor"),
     math.trunc: _trunc,
     round: _round,
-    torch._sym_sqrt: _simple("sqrt"),
+    vars(torch)["_sym_sqrt"]: _simple("sqrt"),
     torch.sym_float: lambda x: x,
     torch.sym_int: _trunc,
 }

@@ -163,7 +163,8 @@ def decomposed(program: torch.export.ExportedProgram) -> torch.export.ExportedPr
         key = torch._C.DispatchKey.CompositeImplicitAutograd
         shapes_only = {layer: layer.py_kernels[key] for layer in _RECURRENT}
         with mock.patch.dict(decomposition_table, shapes_only):
-            return program.run_decompositions(_table())
+            result: torch.export.ExportedProgram = program.run_decompositions(_table())
+    return result
 
 
 def _table() -> dict[Any, Callable[..., Any]]:

@@ -155,7 +155,7 @@ def whole_factors(
 
 @rule(aten.upsample_nearest2d.vec)
 def _nearest(out: Any, x: Var, size: Any, factors: Any) -> Var:
-    height, width = whole_factors(x.shape, size, factors) or ()
+    height, width = whole_factors(x.shape, size, factors) or []
     return mb.upsample_nearest_neighbor(x=x, scale_factor_height=height, scale_factor_width=width)
 
 

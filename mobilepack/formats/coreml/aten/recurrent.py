@@ -32,7 +32,7 @@ def _layers(
         sequences = []
         for index in range(layer * ways, (layer + 1) * ways):
             first = [mb.gather(x=state, indices=index, axis=0) for state in states]
-            turn = (lambda x: mb.reverse(x=x, axes=[0])) if index % ways else (lambda x: x)
+            turn: Any = (lambda x: mb.reverse(x=x, axes=[0])) if index % ways else (lambda x: x)
             sequence, *last = sweep(turn(x), first, arrays[index * each : (index + 1) * each])
             sequences.append(turn(sequence))
             finals.append(last)
@@ -72,6 +72,7 @@ def _loop(
         row = {"indices": mb.expand_dims(x=time, axes=[0]), "updates": mb.expand_dims(x=hidden, axes=[0])}
         return mb.add(x=time, y=1), hidden, mb.scatter(data=sequence, **row, axis=0, mode="update")
 
+    assert hh is not None
     empty = fill([length, size(x, 1), hh.shape[1]], 0, "fp32")
     _, hidden, sequence = mb.while_loop(
         _cond=lambda time, *_: mb.less(x=time, y=length),

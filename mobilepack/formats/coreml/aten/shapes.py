@@ -138,14 +138,15 @@ def _pad(out: Any, x: Var, widths: Sequence[Any], value: Any) -> Var:
     for index, width in enumerate(widths):  # Core ML pads only floats, by fixed widths, and never crops
         axis, after = -1 - index // 2, index % 2
         if is_static(width) and width <= 0:
-            x = _slice(None, x, axis, *((0, width or None) if after else (-width, None)), 1)
+            start, end = (0, width or None) if after else (-width, None)
+            x = _slice(None, x, axis, start, end, 1)
         else:
             shape = sizes(x)
             shape[axis] = width if is_static(width) else mb.add(x=width, y=1)  # no tensor may be empty
             margin = fill(shape, value, kind(x))
             x = mb.concat(values=[x, margin] if after else [margin, x], axis=axis)
             if not is_static(width):
-                x = _slice(None, x, axis, *((0, -1) if after else (1, None)), 1)
+                x = _slice(None, x, axis, 0 if after else 1, -1 if after else None, 1)
     return x
 
 

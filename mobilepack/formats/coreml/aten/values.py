@@ -119,7 +119,7 @@ def select(test: Var, yes: Var, no: Var) -> Var:
     """MIL takes the result's shape from the two choices alone, so one of them must cover the test's."""
 
     def is_one(x: Var, axis: int) -> bool:
-        return x.rank < -axis or x.shape[axis] == 1
+        return bool(x.rank < -axis or x.shape[axis] == 1)
 
     rank = max(test.rank, yes.rank)
     shape = [

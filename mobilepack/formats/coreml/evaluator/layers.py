@@ -71,7 +71,8 @@ def _conv_transpose(
     for index, tap in enumerate(_taps(result, kernel, strides, dilations)):
         tap += (np.ascontiguousarray(weights[..., index].swapaxes(1, 2)) @ grouped).reshape(tap.shape)
     crop = _padding(sizes, 1, 1, pad_type, pad)
-    return result[(..., *map(slice, crop[:, 0], whole - crop[:, 1]))] + per_channel(np.float32(bias), x.ndim)
+    inside: Any = (..., *map(slice, crop[:, 0], whole - crop[:, 1]))
+    return result[inside] + per_channel(np.float32(bias), x.ndim)
 
 
 def _pool(

@@ -119,7 +119,11 @@ class Program:
         elif step.kind == "cond":
             results = self._call(step.blocks[0 if arguments["pred"] else 1], [], scope)
         else:
-            if self.ios >= 17 and step.kind.startswith(_TAKE_INDICES) and (arguments["indices"] < 0).any():
+            if (
+                self.ios >= 17
+                and step.kind.startswith(_TAKE_INDICES)
+                and np.less(arguments["indices"], 0).any()
+            ):
                 raise IndexError(f"{step.kind} '{step.outputs[0][0]}' has a negative index")
             result = KERNELS[step.kind](**arguments)
             results = result if isinstance(result, list) else [result]
