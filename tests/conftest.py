@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests themselves run side by side
 
 ROOT = Path(__file__).parents[1]
 DIGITS = ROOT / "examples" / "digits"

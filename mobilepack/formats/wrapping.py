@@ -39,10 +39,11 @@ def wrap(
             self.training = False
             self.define(source)
 
-    model: Any = Model()
+    model = Model()
     # Code that has been run unoptimized is inlined one level at a time, and converters inline only once.
     for _ in range(_DEEPEST_CALL):
-        if not (model.graph.findNode("prim::CallMethod") or model.graph.findNode("prim::CallFunction")):
+        graph: Any = model.graph
+        if not (graph.findNode("prim::CallMethod") or graph.findNode("prim::CallFunction")):
             break
         torch._C._jit_pass_inline(model.graph)
     return model
