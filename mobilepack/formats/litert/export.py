@@ -28,6 +28,16 @@ def write(program: ExportedProgram, request: ExportRequest, quantized: bool = Fa
     progress.report("Lowering to LiteRT")
     with without_node_history():
         lowered = mlir.lower(program, dynamic=bool(signature.axes))
+    # litert-torch counts in int32, so an int64 output that comes from a range leaves the file as int32.
+    main = next(op for op in lowered.module.body.operations if op.attributes["sym_name"].value == "main")
+    results = main.type.results
+    outputs = (
+        spec.model_copy(update={"stored_dtype": "int32"})
+        if spec.dtype == "int64" and str(result).endswith("i32>")
+        else spec
+        for spec, result in zip(signature.outputs, results, strict=True)
+    )
+    signature = signature.model_copy(update={"outputs": tuple(outputs)})
     converter.set_signature(
         lowered.module.operation,
         signature_name="serving_default",
