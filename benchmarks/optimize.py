@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter
 from optimize_photos import crop, normalized
 
 from mobilepack import formats
@@ -75,6 +76,19 @@ class Entry:
         return statistics.median(self.times)
 
 
+def litert_feed(path: Path) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+    """The static recipe takes int8, so its quantizing of the input is not in its time."""
+    step, zero = Interpreter(str(path)).get_input_details()[0]["quantization"]
+
+    def feed(pixels: np.ndarray) -> dict[str, np.ndarray]:
+        values = normalized(pixels).transpose(0, 2, 3, 1)
+        return {
+            "args_0": np.clip(np.rint(values / step) + zero, -128, 127).astype(np.int8) if step else values
+        }
+
+    return feed
+
+
 def peer(path: Path) -> Entry:
     name, output, feed = {
         ".onnx": ("onnx", "linear", lambda pixels: {"x": normalized(pixels)}),
@@ -82,7 +96,7 @@ def peer(path: Path) -> Entry:
         ".tflite": (
             "litert",
             "output_0",
-            lambda pixels: {"args_0": normalized(pixels).transpose(0, 2, 3, 1)},
+            litert_feed(path) if path.suffix == ".tflite" else None,
         ),
     }[path.suffix]
     version = formats.get(name).versions["android"]
