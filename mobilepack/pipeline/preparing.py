@@ -53,6 +53,7 @@ def prepare(options: Options, max_bytes: int) -> Prepared:
         assert loaded.module is not None
         interface = samples.gather(loaded, Parameters.of(loaded.module), options.samples, declared)
         ready = subject.prepare(loaded.module, interface, options.tolerance)
+        subject.refuse_if_used(ready, loaded.untrained)
 
     names = [labels.one_line(name) for name in own_labels] if own_labels else loaded.labels
     try:

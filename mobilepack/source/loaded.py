@@ -28,6 +28,8 @@ class Loaded:
     """The inputs that an exported program was saved with."""
     declared: tuple[Declared, ...] = ()
     """The inputs that the file itself declares."""
+    untrained: tuple[str, ...] = ()
+    """Weights that the zoo's file lacks. They are harmless only if inference never uses them."""
     was_half: bool = False
     """Whether the weights were made float32, as its inputs then must be."""
     notes: tuple[str, ...] = ()

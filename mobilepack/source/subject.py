@@ -1,6 +1,7 @@
 """From a model and its samples to a Subject: the signature, and cases with the eager model's answers."""
 
 import contextlib
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -64,6 +65,23 @@ def prepare(model: torch.nn.Module, interface: Interface, tolerance: float = DEF
         Reference(flat), lambda: flat.output_tree, interface, vocabularies, partial(_random_module, flat)
     )
     return Subject(signature, cases, flat, interface.image, tolerance=tolerance)
+
+
+def refuse_if_used(subject: Subject, untrained: Sequence[str]) -> None:
+    """Untrained weights are never packaged. Some, such as a mask embedding, serve only in training."""
+    if not untrained or not isinstance(subject.flat, Flat):
+        return
+    state, case = subject.flat.model.state_dict(), subject.cases[0]
+    weights = [state[name] for name in untrained if name in state and state[name].is_floating_point()]
+    for weight in weights:
+        weight.fill_(torch.nan)
+    outputs = Reference(subject.flat)(case.inputs)
+    for weight in weights:
+        weight.zero_()
+    if not all(np.allclose(outputs[name], array, equal_nan=True) for name, array in case.outputs.items()):
+        raise MobilepackError(
+            f"The model has no trained weights for {untrained[0]}. Pass --weights, or name a fine-tuned model."
+        )
 
 
 def _refuse_numbers(tree: Tree) -> None:

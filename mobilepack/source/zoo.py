@@ -139,16 +139,14 @@ def _hugging_face(name: str, pretrained: bool, classes: int | None) -> Loaded:
     architecture = getattr(transformers, (config.architectures or ["AutoModel"])[0], transformers.AutoModel)
     # Eager attention is the same arithmetic in operators that every runtime has.
     options = {"attn_implementation": "eager", "dtype": torch.float32}
+    untrained: tuple[str, ...] = ()
     if pretrained:
         model, report = architecture.from_pretrained(name, config=config, output_loading_info=True, **options)
-        if missing := sorted(report["missing_keys"]):
-            raise MobilepackError(
-                f"hf:{name} has no trained weights for {missing[0]}. Pass --weights, or a fine-tuned model."
-            )
+        untrained = tuple(sorted(report["missing_keys"]))
     else:
         model = architecture._from_config(config, **options)
     labels = [one_line(str(label)) for _, label in sorted((config.id2label or {}).items())]
-    loaded = Loaded(model, labels=labels if labels and labels[0] != "LABEL_0" else None)
+    loaded = Loaded(model, labels=labels if labels and labels[0] != "LABEL_0" else None, untrained=untrained)
     if model.main_input_name == "pixel_values":
         return replace(loaded, image=_processor_recipe(transformers.AutoImageProcessor.from_pretrained(name)))
     return with_tokenizer(loaded, name) if model.main_input_name == "input_ids" else loaded

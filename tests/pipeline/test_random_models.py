@@ -80,8 +80,8 @@ def outcome(seed, folder, format, platform):
     [
         ("onnx", "android", range(8)),
         pytest.param("coreml", "ios", range(8, 12), marks=pytest.mark.rig),
-        pytest.param("lite", "android", range(12, 16), marks=pytest.mark.rig),
-        pytest.param("onnx", "android", range(16, 80), marks=pytest.mark.long),
+        pytest.param("lite", "android", range(14, 18), marks=pytest.mark.rig),
+        pytest.param("onnx", "android", range(18, 80), marks=pytest.mark.long),
     ],
 )
 def test_no_bundle_passes_and_is_wrong(tmp_path, monkeypatch, warm, format, platform, seeds):

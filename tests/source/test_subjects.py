@@ -10,6 +10,7 @@ from mobilepack import MobilepackError
 from mobilepack.pipeline.preparing import prepare
 from mobilepack.source.config import Options
 from mobilepack.source.fingerprint import fingerprint
+from mobilepack.source.subject import refuse_if_used
 from tests.nets import Small, images
 
 
@@ -57,3 +58,12 @@ def test_labels_fit_a_detectors_rows_either_way_round():
     assert subject_of(torch.nn.Conv1d(3, 6, 1), input="x:1x3x50", labels=("cat", "dog")).signature.outputs[
         0
     ].shape == (1, 6, 50)
+
+
+def test_a_zoos_untrained_weights_are_refused_only_if_they_are_used():
+    model = Small()
+    model.spare = torch.nn.Parameter(torch.ones(3))
+    subject = subject_of(model, images())
+    refuse_if_used(subject, ["spare"])
+    with pytest.raises(MobilepackError, match=r"no trained weights for head\.bias"):
+        refuse_if_used(subject, ["head.bias"])
