@@ -21,7 +21,6 @@ _TOOLS = {
     "mvn": ("--device android", "install Maven"),
     "xcrun": ("--device ios", "install Xcode, on macOS"),
     "cmake": ("mobilepack runtime", "install CMake"),
-    "ninja": ("mobilepack runtime", "install Ninja"),
     "aarch64-linux-gnu-g++": ("mobilepack runtime --target linux-arm64", "apt install g++-aarch64-linux-gnu"),
 }
 
