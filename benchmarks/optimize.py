@@ -112,7 +112,7 @@ def bundle(folder: Path) -> Entry:
     artifact = Artifact.of(open_bundle(folder))
     name = artifact.signature.inputs[0].name
     return Entry(
-        f"mobilepack {folder.name}",
+        f"mobilepack {folder.name}" + f": {artifact.format.name}" * folder.name.endswith("auto"),
         artifact.path,
         artifact.session(),
         lambda pixels: {name: pixels},
@@ -162,13 +162,13 @@ def measure(folder: Path, peers: list[str], bundles: list[str], photos: list[Pat
     reference, count = entries[0], len(photos)
     sizes = {entry.name: deflated_bytes(entry.path) for entry in entries}
     smallest = min(sizes[entry.name] for entry in entries if not entry.ours and entry.name not in OTHER_KINDS)
-    print(f"\n{folder.name}\n{'':28}  top-1  4 crops      MB  of int8      ms  speed-up")
+    print(f"\n{folder.name}\n{'':34}  top-1  4 crops      MB  of int8      ms  speed-up")
     for entry in entries:
         entry.session.close()
         more, size = f"{entry.top1():.1f}" if len(entry.right) > count else "", sizes[entry.name]
-        cost = folder / f"{entry.name.removeprefix('mobilepack ')}.json"
+        cost = folder / f"{entry.path.parent.name}.json"
         print(
-            f"{entry.name:28} {entry.top1(count):6.1f} {more:>8} {size / 1e6:7.2f} {size / smallest:8.2f} "
+            f"{entry.name:34} {entry.top1(count):6.1f} {more:>8} {size / 1e6:7.2f} {size / smallest:8.2f} "
             f"{entry.ms:7.2f} {reference.ms / entry.ms:8.2f}x  {cost.read_text() if cost.exists() else ''}"
         )
     accurate = [
@@ -188,7 +188,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--work", type=Path, default=cache_dir("benchmarks", "optimize"))
     parser.add_argument("--models", nargs="+", default=MODELS, help="timm names")
-    parser.add_argument("--bundles", nargs="*", default=["size-onnx", "speed-onnx"])
+    parser.add_argument("--bundles", nargs="*", default=["size-onnx", "speed-auto"])
     parser.add_argument("--peers", nargs="+", default=PEERS, help="float.onnx comes first")
     parser.add_argument("--build-only", action="store_true")
     options = parser.parse_args()

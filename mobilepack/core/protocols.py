@@ -25,6 +25,20 @@ class Pin:
 
 
 @dataclass(frozen=True)
+class Abilities:
+    """What a format's runtime does well, which is what the optimizer plans for."""
+
+    integer_weights: bool = True
+    """It can compute in float from weights that are stored as integers."""
+    integer_activations: bool = False
+    """It has fast int8 kernels, for inputs whose ranges are fixed."""
+    dynamic_ranges: bool = False
+    """It has a fast int8 linear layer that finds its input's range as it runs."""
+    half_arithmetic: bool = False
+    """It is fastest in float16."""
+
+
+@dataclass(frozen=True)
 class Format:
     """The light facts about a format: `FORMAT` in formats/<name>/__init__.py, which imports no framework.
 
@@ -56,6 +70,8 @@ class Format:
     """The platforms on which it is the default."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """What every user of the format on a platform must be told."""
+    abilities: Abilities | None = None
+    """Set where `--optimize` reaches the format, which then has a `lowering.py`."""
 
     @property
     def host_place(self) -> Place:

@@ -64,6 +64,20 @@ def constants_folded(program: ExportedProgram) -> ExportedProgram:
     return draft.finish()
 
 
+def with_long_rows(program: ExportedProgram) -> ExportedProgram:
+    """A copy in which a picture's constants for each colour are repeated along its rows.
+
+    XNNPACK calls a kernel once for each run of a constant, which in a channels-last picture is three numbers.
+    """
+    draft = Draft(program)
+    for node in list(draft.graph.nodes):
+        if node.target in (aten.mul.Tensor, aten.add.Tensor) and node.args[1] in draft.values:
+            value, width = draft.values[cast(Node, node.args[1])], node.meta["val"].shape[-1:]
+            if value.shape == (1, 3, 1, 1) and isinstance(width[0], int):
+                node.update_arg(1, draft.constant("rows", value.repeat(1, 1, 1, *width)))
+    return draft.finish()
+
+
 def require_fixed_shapes(program: ExportedProgram, runtime: str) -> None:
     """Fail at once, so that the build moves on to the padded capture."""
     if varies(program):

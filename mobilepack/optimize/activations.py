@@ -1,12 +1,10 @@
-"""Which tensors can be bytes, which of them must share their channels' scales, and what the samples put in them."""
+"""Which tensors can be bytes, and which of them must share their channels' scales."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
 from torch.fx import Node
 
 from mobilepack.optimize.network import Network, aten, operand, shape
@@ -46,35 +44,6 @@ def is_global_mean(node: Node) -> bool:
     if node.target == aten.mean.dim:
         return sorted(axis % 4 for axis in node.args[1] or ()) == [2, 3]  # type: ignore[union-attr,operator]
     return shape(node)[2:] == (1, 1)
-
-
-@dataclass
-class Seen:
-    """One tensor, by channel, over the calibration samples."""
-
-    lows: list[Tensor] = field(default_factory=list)
-    highs: list[Tensor] = field(default_factory=list)
-    energy: Tensor | float = 0.0
-    size: int = 0
-
-    def add(self, value: Tensor, gradient: Tensor | None, axis: int) -> None:
-        value = value.detach().movedim(axis, -1).reshape(-1, value.shape[axis])
-        self.lows.append(value.amin(0))
-        self.highs.append(value.amax(0))
-        self.size = max(self.size, value.numel())
-        if gradient is not None:  # Zeros are held exactly.
-            self.energy += (gradient.movedim(axis, -1).reshape(value.shape) * value.sign()).square_().sum(0)
-
-    def bounds(self) -> tuple[Tensor, Tensor]:
-        """What nearly every sample stays within, with room to spare where each gave few values."""
-        room = 1.25 if self.size < 16 * len(self.lows[0]) else 1.0
-        low, high = torch.stack(self.lows).quantile(0.01, 0), torch.stack(self.highs).quantile(0.99, 0)
-        return low.clamp_max(0) * room, high.clamp_min(0) * room
-
-    @property
-    def costs(self) -> Tensor:
-        """The points lost for each unit of variance in a channel's noise."""
-        return torch.zeros_like(self.lows[0]) + self.energy / len(self.lows)
 
 
 class Region:

@@ -7,7 +7,7 @@ position's inputs, keep what pooling does: errors that agree across an image add
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.fx import Node
 
 from mobilepack.optimize import backward
-from mobilepack.optimize.activations import Seen
 from mobilepack.optimize.network import Layer, Network, operand, shape
+from mobilepack.optimize.seen import Seen
 
 Probe = Callable[[list[Tensor], torch.Generator], Tensor]
 """A random linear function of the outputs, whose mean squared change is the harm done to them."""
@@ -180,11 +180,11 @@ class Survey:
         network: Network,
         means: dict[Node, Tensor],
         widest: tuple[int, int],
-        watched: Mapping[Node, int],
+        watched: Iterable[tuple[Node, int]],
         seed: int,
     ) -> None:
         """A factor wider than `widest` (rows, columns) keeps only its diagonal. `watched` has channel axes."""
-        self._network, self._watched, self._count = network, watched, 0
+        self._network, self._count = network, 0
         self._generator = torch.Generator().manual_seed(seed)
         self._sums = {
             node: _Sums(layer, means[node], widest, self._generator) for node, layer in network.layers.items()
@@ -194,10 +194,11 @@ class Survey:
             for node, layer in network.layers.items()
             if not _is_pointwise(layer)
         }
-        self.seen = {node: Seen() for node in watched}
+        self.seen = {key: Seen() for key in watched}
 
-    def add(self, inputs: Sequence[Tensor], probe: Probe) -> None:
-        wanted = dict.fromkeys([*self._sums, *self.seen])
+    def add(self, inputs: Sequence[Tensor], probe: Probe, watching: bool) -> None:
+        watched = self.seen if watching else {}
+        wanted = dict.fromkeys([*self._sums, *(node for node, _ in watched)])
         values, gradients = self._network.differentiate(
             inputs, wanted, lambda outputs: probe(outputs, self._generator), self._spatial
         )
@@ -206,9 +207,9 @@ class Survey:
             weight = None if _is_pointwise(sums.layer) else operand(node, 1)
             if node in gradients and (weight is None or weight in gradients):
                 sums.add(values[sums.layer.source], gradients[node], gradients[weight] if weight else None)
-        for node, seen in self.seen.items():
+        for (node, axis), seen in watched.items():
             if values[node].numel():
-                seen.add(values[node], gradients.get(node), self._watched[node])
+                seen.add(values[node], gradients.get(node), axis)
 
     def curvatures(self) -> dict[Node, Curvature]:
         """Layers that no gradient reached are left out."""

@@ -16,8 +16,8 @@ from mobilepack.optimize.backward import gradients
 aten = torch.ops.aten
 CONVOLUTIONS = {aten.conv1d.default, aten.conv2d.default, aten.conv1d.padding, aten.conv2d.padding}
 
-Tap = Callable[[Node, tuple[Any, ...], Any], None]
-"""Sees a node, its arguments and its result."""
+Tap = Callable[[Node, tuple[Any, ...], Any], Tensor | None]
+"""Sees a node, its arguments and its result, and may return another result."""
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,8 @@ class _Watched(Interpreter):
         elif target in (aten.view.default, aten._unsafe_view.default):
             target = aten.reshape.default  # Channels-last runs twice as fast, but cannot always be viewed.
         result = getattr(self, n.op)(target, args, kwargs)
-        if self.tap:
-            self.tap(n, args, result)
-        return result
+        other = self.tap(n, args, result) if self.tap else None
+        return result if other is None else other
 
 
 class Network:
@@ -93,6 +92,7 @@ class Network:
             if spec.target
         }
         self.layers = {layer.node: layer for layer in map(self._layer, self.nodes) if layer}
+        self.weight_count = sum(layer.weight.numel() for layer in self.layers.values())
 
     def _layer(self, node: Any) -> Layer | None:
         if node.target not in (*CONVOLUTIONS, aten.linear.default, aten.embedding.default) or node.kwargs:

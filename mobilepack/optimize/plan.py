@@ -9,20 +9,6 @@ from torch.export import ExportedProgram
 
 
 @dataclass(frozen=True)
-class Abilities:
-    """What a format's runtime does well: `ABILITIES` in its `lowering` module."""
-
-    integer_weights: bool = True
-    """It can compute in float from weights that are stored as integers."""
-    integer_activations: bool = False
-    """It has fast int8 kernels, for inputs whose ranges are fixed."""
-    dynamic_ranges: bool = False
-    """It has a fast int8 linear layer that finds its input's range as it runs."""
-    half_arithmetic: bool = False
-    """It is fastest in float16."""
-
-
-@dataclass(frozen=True)
 class Weight:
     """`levels`, int8 in the weight's shape, times one of `steps` for each output channel."""
 
@@ -33,6 +19,19 @@ class Weight:
     """The layer's input is first multiplied by these, one for each channel."""
     dynamic: bool = False
     """The layer quantizes its input by that input's own range."""
+
+    @property
+    def values(self) -> Tensor:
+        return self.levels * as_rows(self.steps, self.levels)
+
+
+Planned = Weight | tuple[Tensor, Tensor]
+"""A layer's integers, or the new weight and bias of one that stays in float."""
+
+
+def as_rows(values: Tensor, weight: Tensor) -> Tensor:
+    """One value for each output channel, shaped to multiply the weight."""
+    return values.reshape(-1, *[1] * (weight.dim() - 1))
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,7 @@ class Plan:
     program: ExportedProgram
     label: str
     constants: dict[str, Tensor | Weight] = field(default_factory=dict)
-    layers: dict[str, Weight | tuple[Tensor, Tensor]] = field(default_factory=dict)
-    """A layer that stays in float has a new weight and bias."""
+    layers: dict[str, Planned] = field(default_factory=dict)
     ranges: dict[str, Range] = field(default_factory=dict)
     gates: dict[str, Gate] = field(default_factory=dict)
     half_arithmetic: bool = False

@@ -1,30 +1,25 @@
-"""From a surveyed model and an allowance of points to a plan."""
+"""From a studied model and an allowance of points to a plan."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
 from mobilepack.core import progress
-from mobilepack.optimize import curvature, weights
-from mobilepack.optimize.activations import Region, ceiling
+from mobilepack.core.protocols import Abilities
+from mobilepack.optimize import drift, weights
+from mobilepack.optimize.choice import Choice
 from mobilepack.optimize.network import Layer, Network, operand
-from mobilepack.optimize.plan import Abilities, Plan, Weight
-from mobilepack.optimize.ranges import Choice, Ranges
-from mobilepack.optimize.samples import Split
-
-Goal = Literal["size", "speed"]
+from mobilepack.optimize.plan import Plan, Planned, Weight, as_rows
+from mobilepack.optimize.study import Study
 
 _SMALLEST_CONSTANT = 4096
-_TRIED = 32
+_CORRECTING = 96  # samples
 _HALF_BITS = 11
 _BLIND = 0.05  # Below this allowance, a weight whose sensitivity is not known is no longer rounded to a byte.
-# x86 cores without VNNI add pairs of byte products in 16 bits, which larger weights would overflow.
-_PRODUCT_LIMIT = 64
 
 
 def half_precision(network: Network) -> Plan:
@@ -45,67 +40,33 @@ def _is_weight(value: Tensor, smallest: int) -> bool:
 
 
 class Planner:
-    def __init__(
-        self, network: Network, split: Split, probe: curvature.Probe, goal: Goal, abilities: Abilities
-    ) -> None:
-        self._network, self.goal, self._abilities = network, goal, abilities
-        in_bytes = goal == "speed" or not abilities.integer_weights
-        self._region = Region(
-            network, in_bytes and abilities.integer_activations, in_bytes and abilities.dynamic_ranges
-        )
-        watched = dict.fromkeys(self._region.tensors, 1)
-        watched |= {operand(tensor): 1 for tensor in self._region.tensors if ceiling(tensor)}
-        watched |= {operand(node): -1 for node in self._region.dynamic}
-        progress.report("Measuring each layer's sensitivity", 0)
-        # Coarse steps depend on correlations, which take many samples to learn; fine ones hardly do.
-        count, widest = (420, (4608, 4608)) if goal == "size" else (120, (0, 1280))
-        survey = curvature.Survey(
-            network, curvature.input_means(network, split.calibration(32)), widest, watched, split.seed
-        )
-        for done, inputs in enumerate(split.calibration(count)):
-            survey.add(inputs, probe)
-            progress.report("Measuring each layer's sensitivity", done / count)
-        self._seen = survey.seen
-        self._rounders = {
-            node: weights.Rounder(network.layers[node], found) for node, found in survey.curvatures().items()
-        }
-        self._ranges = Ranges(self._region, survey.seen, self._weight_harm)
-        generator = torch.Generator().manual_seed(split.seed)
-        for done, inputs in enumerate(split.calibration(_TRIED) if self._region.tensors else ()):
-            progress.report("Trying each tensor's range", done / _TRIED)
-            self._ranges.try_on(
-                *network.differentiate(
-                    inputs, self._region.tensors, lambda outputs: probe(outputs, generator), {}
-                )
-            )
+    """For one format."""
 
-    def _limit(self, node: Node) -> int:
-        return (
-            _PRODUCT_LIMIT
-            if self._network.layers[node].weight.shape[1] > 1 or self._network.layers[node].groups == 1
-            else 127
-        )
-
-    def _weight_harm(self, node: Node, factors: Tensor | None) -> float:
-        return self._rounders[node].least_harm(self._limit(node), factors) if node in self._rounders else 0
+    def __init__(self, study: Study, abilities: Abilities) -> None:
+        self._study, self._abilities, self.goal = study, abilities, study.goal
+        self._network, self._rounders, self._region = study.network, study.rounders, study.regions[abilities]
 
     def plan(self, allowance: float) -> Plan:
         """A plan that is predicted to lose `allowance` points."""
         for_inputs = allowance if self.goal == "speed" else allowance / 3
-        choice = self._ranges.choose(for_inputs * (0.7 if self._region.dynamic else 1))
+        choice = self._study.choosers[self._abilities].choose(
+            for_inputs * (0.7 if self._region.dynamic else 1)
+        )
         dynamic = self._dynamic(for_inputs * (0.7 if self._region.tensors else 1))
         for_weights = allowance - for_inputs * bool(choice.ranges or dynamic or self.goal == "speed")
         harm = for_weights / max(1, sum(rounder.layer.weight.numel() for rounder in self._rounders.values()))
-        layers: dict[str, Weight | tuple[Tensor, Tensor]] = {}
+        layers: dict[str, Planned] = {}
         for done, (node, layer) in enumerate(self._network.layers.items()):
             progress.report("Rounding the weights", done / len(self._network.layers))
             if node in dynamic:
-                rounded = self._round(layer, harm, self._limit(node), dynamic[node])
+                rounded = self._round(layer, harm, self._study.limit(node), dynamic[node])
                 layers[node.name] = replace(rounded, input_factors=dynamic[node], dynamic=True)
             elif node in self._region.operators:
                 layers[node.name] = self._between_ranges(layer, harm, choice)
             elif stored := self._stored(layer, harm, allowance):
                 layers[node.name] = stored
+        if choice.ranges and not harm:  # It would undo how the errors of coarse weights cancel.
+            layers = self._without_drift(layers, choice)
         whole = [weight for weight in layers.values() if isinstance(weight, Weight)]
         bits = sum(_entropy(weight.levels) for weight in whole) / max(
             1, sum(weight.levels.numel() for weight in whole)
@@ -124,6 +85,32 @@ class Planner:
             and not any(weight.input_factors is not None for weight in whole),
         )
 
+    def _without_drift(self, layers: dict[str, Planned], choice: Choice) -> dict[str, Planned]:
+        progress.report("Correcting the biases")
+        changed, gains = {}, {}
+        for node, layer in self._network.layers.items():
+            if (planned := layers.get(node.name)) and not layer.is_embedding:
+                weight, bias = (planned.values, planned.bias) if isinstance(planned, Weight) else planned
+                assert bias is not None
+                factors = planned.input_factors if isinstance(planned, Weight) else None
+                written = self._region.operators[node][1] if node in self._region.operators else node
+                gains[node] = choice.gains.get(written, torch.ones_like(layer.bias))
+                source = choice.gains.get(layer.source) if factors is None else 1 / factors
+                weight = _divided(replace(layer, weight=weight), source)
+                changed[node] = weight * as_rows(gains[node], weight), bias * gains[node]
+        generator = torch.Generator().manual_seed(self._study.split.seed)
+        corrected = dict(layers)
+        for node, bias in drift.corrected_biases(
+            self._network,
+            changed,
+            choice,
+            self._study.split.calibration(_CORRECTING),
+            lambda outputs: self._study.probe(outputs, generator),
+        ).items():
+            old, bias = layers[node.name], bias / gains[node]
+            corrected[node.name] = replace(old, bias=bias) if isinstance(old, Weight) else (old[0], bias)
+        return corrected
+
     def _round(
         self, layer: Layer, harm: float, limit: int, factors: Tensor | None, finest: Tensor | float = 1e-20
     ) -> Weight:
@@ -132,20 +119,20 @@ class Planner:
         plain = weights.nearest(_divided(layer, factors), limit, finest)
         return replace(plain, bias=None if layer.is_embedding else layer.bias)
 
-    def _between_ranges(self, layer: Layer, harm: float, choice: Choice) -> Weight | tuple[Tensor, Tensor]:
+    def _between_ranges(self, layer: Layer, harm: float, choice: Choice) -> Planned:
         """A layer with the gains of its input and output folded in."""
         written = self._region.operators[layer.node][1]
         factors = 1 / choice.gains[layer.source] if layer.source in choice.gains else None
         gains = choice.gains.get(written, torch.ones_like(layer.bias))
         if layer.source not in choice.ranges or written not in choice.ranges:
-            weight = _divided(layer, factors) / gains.reshape(-1, *[1] * (layer.weight.dim() - 1))
+            weight = _divided(layer, factors) / as_rows(gains, layer.weight)
             return weights.shortened(weight, 16 if self.goal == "speed" else _HALF_BITS), layer.bias / gains
         # The kernel adds the bias as a 32-bit number of its products' steps, and the result is scaled in float32.
         finest = (layer.bias.abs() / 2**28).clamp_min(1e-12) / choice.ranges[layer.source].step
         finest = torch.maximum(
             finest, gains * choice.ranges[written].step / choice.ranges[layer.source].step / 2**24
         )
-        rounded = self._round(layer, harm, self._limit(layer.node), factors, finest)
+        rounded = self._round(layer, harm, self._study.limit(layer.node), factors, finest)
         assert rounded.bias is not None
         return Weight(rounded.levels, rounded.steps / gains, rounded.bias / gains)
 
@@ -165,7 +152,7 @@ class Planner:
         """The layers that quantize their input as they run, each with the factors that tame its outliers."""
         offers = []
         for node in self._region.dynamic:
-            seen = self._seen[operand(node)]
+            seen = self._study.last_axes[operand(node)]
             if not seen.lows:
                 continue
             lows, highs = torch.stack(seen.lows).clamp_max(0), torch.stack(seen.highs).clamp_min(0)
@@ -176,7 +163,7 @@ class Planner:
                 steps = ((highs * factors).amax(1) - (lows * factors).amin(1)) / 255
                 harms.append(
                     float(steps.square().mean() * (seen.costs / factors**2).sum()) / 12
-                    + self._weight_harm(node, factors)
+                    + self._study.weight_harm(node, factors)
                 )
             tamed = harms[0] - harms[1] > allowance / (4 * len(self._region.dynamic))
             offers.append((harms[tamed], node, taming if tamed else None))

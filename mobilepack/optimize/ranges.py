@@ -1,64 +1,66 @@
-"""Ranges for the tensors that become bytes, and the fewest exceptions that keep the harm within an allowance."""
+"""The range of each tensor that may become bytes, with its channels as they are or rescaled, and its harm."""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import Node
 
-from mobilepack.optimize.activations import GATED, SQUASHING, Region, Seen, ceiling
+from mobilepack.optimize.activations import GATED, SQUASHING, Region, ceiling
 from mobilepack.optimize.network import aten, operand
-from mobilepack.optimize.plan import Gate, Range
+from mobilepack.optimize.plan import Range
+from mobilepack.optimize.seen import LADDER, Seen
 
-WeightHarm = Callable[[Node, Tensor | None], float]
-"""The points that a layer's int8 weights lose, when its input is multiplied by these factors."""
-
-_PRODUCTS_PER_ELEMENT = 12  # One elementwise pass takes as long as this many int8 products for each element.
+_NEGLIGIBLE = 0.002  # Points of noise that a tensor may add in exchange for room against outliers.
 
 
-@dataclass(frozen=True)
-class Choice:
-    ranges: dict[Node, Range]
-    gains: dict[Node, Tensor]
-    """A tensor holds each channel divided by its gain."""
-    gates: dict[Node, Gate]
-    complete: bool
-    """Whether nothing was slowed down for the sake of accuracy."""
+@dataclass
+class Option:
+    """One way to hold a tensor. With gains, it holds each channel divided by its gain."""
+
+    held: Range
+    gains: Tensor | None
+    noise: float
+    """The points lost to rounding, if its errors were independent."""
+    clipping: float = 0
+    tried: list[float] = field(default_factory=list)
+    """The points lost to rounding on each sample. Where a picture is flat, a channel's errors agree and add up."""
+
+    @property
+    def harm(self) -> float:
+        return self.clipping + max(self.noise, fmean(self.tried or [0]))
 
 
 class Ranges:
-    def __init__(self, region: Region, seen: Mapping[Node, Seen], weight_harm: WeightHarm) -> None:
-        self._region, self._seen, self._weight_harm = region, seen, weight_harm
-        self._tensors = [tensor for tensor in region.tensors if seen[tensor].lows]
-        self._bounds = {tensor: self._useful(tensor) for tensor in self._tensors}
-        self._tensors = [
-            tensor for tensor in self._tensors if torch.cat(self._bounds[tensor]).isfinite().all()
-        ]
-        self._families = [
-            (family, self._gains(family)) for family in region.families() if set(family) <= set(self._tensors)
-        ]
-        self._tried: dict[tuple[Node, bool], list[float]] = defaultdict(list)
+    def __init__(self, region: Region, seen: Mapping[Node, Seen]) -> None:
+        self._region, self._seen = region, seen
+        bounds = {tensor: self._useful(tensor) for tensor in region.tensors if seen[tensor].lows}
+        self._bounds = {tensor: pair for tensor, pair in bounds.items() if torch.cat(pair).isfinite().all()}
+        self.plain = {tensor: self._plain(tensor) for tensor in self._bounds}
+        self.families = [family for family in region.families() if set(family) <= set(self.plain)]
+        self.rescaled = {
+            tensor: self._rescaled(tensor, gains)
+            for family, gains in zip(self.families, map(self._gains, self.families), strict=True)
+            for tensor in family
+        }
+        # Measuring is slow, and a tensor with next to no noise needs none.
+        self.doubtful = [tensor for tensor, one in self.plain.items() if one.noise > _NEGLIGIBLE / 2]
 
     def try_on(self, values: Mapping[Node, Tensor], gradients: Mapping[Node, Tensor]) -> None:
-        """Measure the harm of each range on one sample.
-
-        Rounding is not noise where a channel is flat across a picture, and neither is clipping: such errors add up.
-        """
-        options: list[tuple[Node, Tensor | None]] = [(tensor, None) for tensor in self._tensors]
-        options += [(tensor, gains) for family, gains in self._families for tensor in family]
-        for tensor, gains in options:
-            if tensor in gradients:
-                held, value = self._range(tensor, gains), values[tensor].movedim(1, -1)
-                steps = held.step * (1 if gains is None else gains)
-                error = (value / steps).round_().clamp_(-held.zero, 255 - held.zero).mul_(steps).sub_(value)
-                change = float(error.mul_(gradients[tensor].movedim(1, -1)).sum())
-                self._tried[tensor, gains is None].append(change**2)
+        for tensor in self.plain.keys() & gradients.keys():
+            value, gradient = (_by_channel(side[tensor]) for side in (values, gradients))
+            for option in filter(None, (self.plain[tensor], self.rescaled.get(tensor))):
+                held = option.held
+                steps = held.step * (1 if option.gains is None else option.gains)
+                levels = (value / steps).clamp_(-held.zero, 255 - held.zero)
+                changes = levels.round().sub_(levels).mul_(gradient).sum(0) * steps
+                option.tried.append(float(changes.square().sum()))
 
     def _useful(self, tensor: Node) -> tuple[Tensor, Tensor]:
         low, high = self._seen[tensor].bounds()
@@ -71,8 +73,44 @@ class Ranges:
         least, most = self._region.useful_bounds(tensor)
         return low.clamp_min(least), high.clamp_max(most)
 
+    def _plain(self, tensor: Node) -> Option:
+        """The bounds at which noise and clipping together cost the least."""
+        seen, (low, high) = self._seen[tensor], self._bounds[tensor]
+        least, most = self._region.useful_bounds(tensor)
+        bottom, top = -float(low.min()), float(high.max())
+        below, above = seen.clipping()
+        is_gated = tensor.target in GATED or any(user.target in GATED for user in tensor.users)
+        # A gradient says nothing of clipping where a curve is flat, so such bounds are not searched.
+        if tensor.target in SQUASHING or most < math.inf:
+            depths, heights = _fixed(bottom), _fixed(top)
+        else:
+            deepest, highest = seen.limits()
+            depths = _fixed(bottom) if is_gated or least > -math.inf else _near(bottom, below, deepest)
+            heights = _near(top, above, min(highest, ceiling(tensor) or math.inf))
+        widths = depths[0][:, None] + heights[0]
+        harms = float(seen.costs.sum()) / 12 * (widths / 255) ** 2 + depths[1][:, None] + heights[1]
+        # A gate's input and output clip the same values, so each counts the noise of both.
+        gates = [node for node in (tensor, *tensor.users) if node.target in GATED and node in self._seen]
+        others = [one for gate in gates for one in (gate, operand(gate)) if one is not tensor]
+        both = harms + sum(float(self._seen[one].costs.sum()) for one in others) / 12 * (widths / 255) ** 2
+        as_good = both <= both.min() + _NEGLIGIBLE / 10
+        down, up = np.unravel_index((widths * as_good).argmax(), widths.shape)
+        bottom, top = float(depths[0][down]), float(heights[0][up])
+        held = _spanning(bottom, top)
+        if all(user.target == aten.hardswish.default for user in tensor.users) and (
+            zero := min(int(255 * 3 / (top + 3)), 127)
+        ):
+            held = Range(3 / zero, zero)
+        noise = float(seen.costs.sum()) * held.step**2 / 12
+        return Option(held, None, noise, float(depths[1][down] + heights[1][up]))
+
+    def _rescaled(self, tensor: Node, gains: Tensor) -> Option:
+        low, high = (bound / gains for bound in self._bounds[tensor])
+        held = _spanning(-float(low.min()), min(float(high.max()), ceiling(tensor) or math.inf))
+        return Option(held, gains, float((self._seen[tensor].costs * (held.step * gains) ** 2).sum()) / 12)
+
     def _gains(self, family: list[Node]) -> Tensor:
-        """Gains of at most 1 that let each channel fill the byte, in all the tensors that layers write."""
+        """Gains of at most 1, as small as the noise asks for and the tensors that layers write allow."""
         needs = []
         for node, (_, tensor) in self._region.operators.items():
             if tensor in family and (node in self._region.network.layers or node.target == aten.add.Tensor):
@@ -83,87 +121,30 @@ class Ranges:
                 needs.append(span / span.max().clamp_min(1e-30))
                 if (top := ceiling(tensor)) and top < torch.inf:  # The ceiling shrinks with the gain.
                     needs.append(high / top)
-        gains = torch.stack(needs).amax(0)
-        return (gains * 255).ceil().clamp(1, 255) / 255 if self._gated(family) else gains.clamp_min(1e-4)
+        noise = torch.stack([self._seen[one].costs * self.plain[one].held.step ** 2 / 12 for one in family])
+        harmless = (_NEGLIGIBLE / noise.shape[1] / noise.mean(0).clamp_min(1e-30)).sqrt()
+        gains = torch.stack([*needs, harmless]).amax(0).clamp_max(1)
+        if any(tensor.target in GATED for tensor in family):
+            return (gains * 255).ceil().clamp(1, 255) / 255
+        return gains.clamp_min(1e-4)
 
-    def _gated(self, family: list[Node]) -> list[Node]:
-        return [tensor for tensor in family if tensor.target in GATED]
 
-    def _range(self, tensor: Node, gains: Tensor | None) -> Range:
-        low, high = (bound if gains is None else bound / gains for bound in self._bounds[tensor])
-        bottom, top = float(low.min()), min(max(float(high.max()), 1e-12), ceiling(tensor) or math.inf)
-        if gains is None and all(user.target == aten.hardswish.default for user in tensor.users):
-            zero = min(int(255 * 3 / (top + 3)), 127)
-            if zero:
-                return Range(3 / zero, zero)
-        step = float(torch.tensor((top - bottom) / 255))
-        return Range(step, round(-bottom / step))
+def _by_channel(value: Tensor) -> Tensor:
+    return value.movedim(1, -1).reshape(-1, value.shape[1])
 
-    def _harm(self, tensor: Node, gains: Tensor | None) -> float:
-        steps = self._range(tensor, gains).step * (1 if gains is None else gains)
-        readers = (
-            user
-            for user in tensor.users
-            if user in self._region.network.layers and user in self._region.operators
-        )
-        weights = sum(self._weight_harm(user, None if gains is None else 1 / gains) for user in readers)
-        as_noise = float((self._seen[tensor].costs * steps**2).sum()) / 12
-        return max(as_noise, fmean(self._tried[tensor, gains is None] or [0])) + weights
 
-    def _float_cost(self, tensor: Node) -> float:
-        """Roughly the time added by leaving a tensor, and so the layers around it, in float."""
-        cost = 6.0 * self._seen[tensor].size
-        for node, (reads, written) in self._region.operators.items():
-            if (layer := self._region.network.layers.get(node)) and tensor in (*reads, written):
-                cost += self._seen[written].size * (4 + layer.weight[0].numel() / _PRODUCTS_PER_ELEMENT)
-        return cost
+def _fixed(bound: float) -> tuple[np.ndarray, np.ndarray]:
+    return np.array([bound]), np.zeros(1)
 
-    def choose(self, allowance: float) -> Choice:
-        gains: dict[Node, Tensor] = {}
-        harms = {tensor: self._harm(tensor, None) for tensor in self._tensors}
-        offers = []
-        for family, scales in self._families:
-            better = {tensor: self._harm(tensor, scales) for tensor in family}
-            cost = sum(self._seen[tensor].size for tensor in self._gated(family))
-            offers.append((scales, better, cost + 1e-9))
-        costs = {tensor: self._float_cost(tensor) for tensor in harms}
 
-        def saving(better: dict[Node, float]) -> float:
-            return sum(harms[tensor] - harm for tensor, harm in better.items() if tensor in harms)
+def _near(extreme: float, clipping: np.ndarray, highest: float) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds to try around the furthest value seen, and what each loses by clipping."""
+    rungs = np.flatnonzero((extreme / 8 < LADDER) & (2 * extreme > LADDER))
+    if not len(rungs):
+        return _fixed(extreme)
+    return np.minimum(LADDER[rungs], highest), clipping[rungs] * (LADDER[rungs] < highest)
 
-        # Gains are free, but for the extra pass that a gate needs. Take what saves the most for its time.
-        while harms:
-            best = max(offers, key=lambda offer: saving(offer[1]) / offer[2], default=None)
-            worth = saving(best[1]) / best[2] if best else 0
-            worst = max(harms, key=lambda tensor: harms[tensor] / costs[tensor])
-            over = sum(harms.values()) > allowance
-            if best and worth > 0 and (best[2] < 1 or (over and worth > harms[worst] / costs[worst])):
-                offers = [offer for offer in offers if offer is not best]
-                gains.update(dict.fromkeys(best[1], best[0]))
-                harms.update({tensor: harm for tensor, harm in best[1].items() if tensor in harms})
-            elif over:
-                del harms[worst]
-            else:
-                break
-        return self._settle(set(harms), gains)
 
-    def _settle(self, kept: set[Node], gains: dict[Node, Tensor]) -> Choice:
-        """Ranges only where an int8 operator reads or writes: elsewhere they would cost time and accuracy."""
-        ranges: dict[Node, Range] = {}
-        gates = {}
-        for node, (reads, written) in self._region.operators.items():
-            moves = self._region.same_range(node)
-            if kept >= {*reads, written} and (
-                node in self._region.network.layers or all(read in ranges for read in reads) or not moves
-            ):
-                for tensor in (*reads, written):
-                    ranges.setdefault(tensor, self._range(tensor, gains.get(tensor)))
-                if moves:
-                    ranges[written] = ranges[reads[0]]
-            if node.target in GATED:
-                low, high = GATED[node.target]
-                zero = int(254 * low / (low - high))
-                gates[node] = Gate(Range(-low / zero, zero), gains.get(node))
-        return Choice(
-            ranges, gains, gates, len(kept) == len(self._tensors) and not any(node in gains for node in gates)
-        )
+def _spanning(depth: float, height: float) -> Range:
+    step = float(torch.tensor((max(height, 1e-12) + depth) / 255))
+    return Range(step, round(depth / step))

@@ -8,7 +8,7 @@ from torch import Tensor
 from mobilepack.optimize import feedback
 from mobilepack.optimize.curvature import Curvature, diagonal, magnitudes
 from mobilepack.optimize.network import Layer
-from mobilepack.optimize.plan import Weight
+from mobilepack.optimize.plan import Weight, as_rows
 
 # Equal harm from every weight wants steps that follow sensitivity alone (1). But deflate codes a whole stretch
 # with one table, which suits channels whose integers are equally spread (0.5).
@@ -30,7 +30,7 @@ def shortened(values: Tensor, bits: int) -> Tensor:
 def nearest(weight: Tensor, limit: int = 127, finest: Tensor | float = 1e-20) -> Weight:
     """Plain rounding, for a weight whose sensitivity is not known."""
     steps = torch.maximum(weight.flatten(1).abs().amax(1) / limit, torch.as_tensor(finest))
-    return Weight((weight / steps.reshape(-1, *[1] * (weight.dim() - 1))).round().to(torch.int8), steps)
+    return Weight((weight / as_rows(steps, weight)).round().to(torch.int8), steps)
 
 
 def _with_floor(own: Tensor, sizes: Tensor, share: float = _UNSEEN) -> Tensor:

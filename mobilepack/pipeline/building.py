@@ -60,8 +60,13 @@ def stage_all(options: Options, targets: Sequence[Target], log: Path) -> list[St
     from mobilepack.capture.routes import Captures
     from mobilepack.pipeline.packaging import package
 
-    captures = Captures(prepared.subject)
-    works = [partial(package, prepared, captures, target, keys[target], log) for target in due]
+    captures, studies = Captures(prepared.subject), None
+    able = [target.format.abilities for target in due if target.format.abilities]
+    if options.optimize:
+        from mobilepack.pipeline.studying import Studies
+
+        studies = Studies(prepared, captures, able)
+    works = [partial(package, prepared, captures, studies, target, keys[target], log) for target in due]
     results: Sequence[Staged]
     if len(works) == 1 == len(targets):
         results = [works[0]()]
@@ -70,6 +75,9 @@ def stage_all(options: Options, targets: Sequence[Target], log: Path) -> list[St
             progress.report(f"Capturing the model ({route})")
             with contextlib.suppress(ConversionFailed):
                 captures.get(route)
+        if studies and able:
+            with contextlib.suppress(MobilepackError):
+                studies.get()
         # The optimizer times files, and a large model would be in memory once for each format.
         at_once = 1 if options.optimize or prepared.weight_bytes > 1 << 29 else min(os.cpu_count() or 1, 4)
         results = isolated_each(works, log, options.timeout, at_once)

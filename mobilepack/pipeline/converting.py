@@ -25,6 +25,12 @@ class Written:
     artifact: Artifact
     dropped: tuple[str, ...] = ()
 
+    def moved(self, folder: Path) -> "Written":
+        """With its folder in the place of `folder`."""
+        shutil.rmtree(folder)
+        self.artifact.path.parent.rename(folder)
+        return replace(self, artifact=replace(self.artifact, path=folder / self.artifact.path.name))
+
 
 @dataclass(frozen=True)
 class Attempt:

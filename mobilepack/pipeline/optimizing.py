@@ -1,33 +1,23 @@
 """`--optimize`: write candidates, judge each in its real runtime, and back off until the limit holds."""
 
 import statistics
-import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.util import find_spec
-
-import torch
 
 from mobilepack import formats
-from mobilepack.capture.routes import Captures
 from mobilepack.core import progress
 from mobilepack.core.errors import ConversionFailed, MobilepackError, RuntimeFailed, summarize
 from mobilepack.core.files import deflated_bytes
-from mobilepack.core.model import Captured
 from mobilepack.core.results import Optimization, TradeOff
 from mobilepack.core.signature import Tensors
-from mobilepack.formats.planned import plannable
-from mobilepack.optimize.guard import Guard, Score
-from mobilepack.optimize.network import Network
 from mobilepack.optimize.plan import Plan
 from mobilepack.optimize.planner import Planner, half_precision
-from mobilepack.optimize.samples import FEWEST, Split
+from mobilepack.optimize.samples import FEWEST
 from mobilepack.parity.comparer import compare
 from mobilepack.pipeline.converting import Attempt, Workbench, Written
 from mobilepack.pipeline.preparing import Prepared
-from mobilepack.source.subject import Reference
+from mobilepack.pipeline.studying import Studies, repeatable
 
 _LARGE_MODEL = 1_000_000
 _MOST_TRIALS = 6
@@ -46,12 +36,14 @@ class _Trial:
     allowance: float = 0
 
 
-def optimize(prepared: Prepared, bench: Workbench, attempt: Attempt) -> tuple[Captured, Optimization]:
-    """The capture to write, which is the float one if no candidate does better within the limit."""
+def optimize(
+    prepared: Prepared, studies: Studies, bench: Workbench, attempt: Attempt
+) -> tuple[Attempt, Optimization]:
+    """The best candidate, in the place of `attempt`'s float file; that stays if none does better within the limit."""
     options = prepared.options
     assert options.optimize
-    search = _Search(prepared, replace(bench, extras=False), attempt)
-    with _repeatable(), torch.inference_mode(False), torch.enable_grad():
+    search = _Search(prepared, studies, bench, attempt)
+    with repeatable():
         search.run()
     trials = search.timed()
     baseline = trials[0].row
@@ -74,8 +66,10 @@ def optimize(prepared: Prepared, bench: Workbench, attempt: Attempt) -> tuple[Ca
             "The bundle holds the float model: no candidate did better within the limit. "
             "A larger --max-drop, or more samples, may allow one."
         )
+    else:
+        attempt = bench.check(best.written.moved(attempt.written.artifact.path.parent), best.tolerance)
     plan = best.written.captured.plan
-    return best.written.captured, Optimization(
+    return attempt, Optimization(
         goal=options.optimize,
         max_drop=options.max_drop,
         measure=search.guard.measure if search.guard else "not measured: there are too few real samples",
@@ -89,43 +83,39 @@ def optimize(prepared: Prepared, bench: Workbench, attempt: Attempt) -> tuple[Ca
 
 
 class _Search:
-    def __init__(self, prepared: Prepared, bench: Workbench, attempt: Attempt) -> None:
+    def __init__(self, prepared: Prepared, studies: Studies, bench: Workbench, attempt: Attempt) -> None:
         self._prepared, self._bench, self._options = prepared, bench, prepared.options
-        lowering = formats.part(bench.format.name, "lowering")
-        if lowering is None:
-            able = [name for name in formats.names() if find_spec(f"{formats.__name__}.{name}.lowering")]
+        if not bench.format.abilities:
+            able = [format.name for format in formats.every() if format.abilities]
             raise MobilepackError(
                 f"--optimize does not reach the {bench.format.name} format. "
                 f"Leave it out, or use one of: {', '.join(able)}."
             )
-        self._abilities = lowering.ABILITIES
-        self._captured = _exported(prepared, attempt.written.captured)
-        assert self._captured.program
-        self._network = Network(plannable(self._captured.program))
+        self._abilities = bench.format.abilities
+        self._has_integers = studies.uses_integers(self._abilities)
+        studied = studies.get(attempt.written.captured)
+        self._captured, self._network, self._study = studied.captured, studied.network, studied.study
         size = deflated_bytes(attempt.written.artifact.path)
         self._trials = [
             _Trial(
                 attempt.written, TradeOff(label="float", download_bytes=size, latency_ms=None, drop=0), None
             )
         ]
-        self.guard: Guard | None = None
+        self.guard = studied.guard
         self.notes: list[str] = []
         self.limit = self._options.max_drop * self._share()
 
     def run(self) -> None:
-        options, subject, samples = self._options, self._prepared.subject, self._prepared.interface.samples
-        assert options.optimize and subject.flat is not None
-        abilities, for_size = self._abilities, options.optimize == "size"
-        has_integers = for_size or abilities.integer_activations or abilities.dynamic_ranges
-        if not (has_integers or abilities.half_arithmetic):
+        abilities, for_size = self._abilities, self._options.optimize == "size"
+        if not (self._has_integers or abilities.half_arithmetic):
             self.notes.append(
                 f"mobilepack has no faster arithmetic for the {self._bench.format.name} format. "
                 "--optimize size works with it."
             )
             return
-        if not options.max_drop:
+        if not self._options.max_drop:
             return
-        if len(samples) < FEWEST or samples.origin != "sample":
+        if not self.guard:
             gain = (
                 "make the download about five times smaller again" if for_size else "allow faster arithmetic"
             )
@@ -133,16 +123,8 @@ class _Search:
                 f"With fewer than {FEWEST} real samples nothing can be judged, so only what is safe was done. "
                 f"About 200 --samples would {gain}."
             )
-        else:
-            score = _score(self._prepared)
-            split = Split(samples, self._captured.signature, score is not None, options.seed)
-            progress.report("Running the float model on the samples")
-            classes = len(self._prepared.labels) if self._prepared.labels else None
-            self.guard = Guard(Reference(subject.flat), self._captured.signature, split, classes, score)  # type: ignore[arg-type]
-            if has_integers and self._back_off(
-                Planner(self._network, split, self.guard.probe, options.optimize, abilities)
-            ):
-                return
+        if self._study and self._has_integers and self._back_off(Planner(self._study, abilities)):
+            return
         if for_size:
             self._try(half_precision(self._network))
         elif abilities.half_arithmetic and self.guard:
@@ -184,7 +166,7 @@ class _Search:
 
     def _share(self) -> float:
         """Of the limit, to spend. Its last three quarters buy a bit a weight, which in a small model is nothing."""
-        count = sum(layer.weight.numel() for layer in self._network.layers.values())
+        count = self._network.weight_count
         return min(max(count / _LARGE_MODEL, 0.25), 1) if self._options.optimize == "size" else 1
 
     def _try(self, plan: Plan, allowance: float = 0) -> float | None:
@@ -240,38 +222,6 @@ class _Search:
         return self._trials
 
 
-def _exported(prepared: Prepared, captured: Captured) -> Captured:
-    try:
-        return captured if captured.program else Captures(prepared.subject).get("export")
-    except ConversionFailed as error:
-        raise MobilepackError(
-            f"--optimize works on a torch.export graph, which this model does not give. {error}\n"
-            "Pass the PyTorch module or a .pt2 file, or leave out --optimize: a float build works."
-        ) from None
-
-
-def _score(prepared: Prepared) -> Score | None:
-    signature, metric, truth = prepared.subject.signature, prepared.metric, prepared.truth
-
-    def by_metric(index: int, outputs: Tensors) -> float:
-        assert metric
-        try:
-            return float(metric(signature.output_tree.unflatten(outputs), index))
-        except Exception as error:
-            traceback.print_exc()
-            raise MobilepackError(
-                f"--metric failed on '{prepared.interface.samples.names[index]}': {summarize(error)}\n"
-                "It is called as metric(outputs, index), with NumPy arrays, and returns a score from 0 to 1."
-            ) from None
-
-    def by_label(index: int, outputs: Tensors) -> float:
-        assert truth
-        answer = outputs[signature.outputs[0].name]
-        return float((answer.argmax() if answer.dtype.kind == "f" else answer.flat[0]) == truth[index])
-
-    return by_metric if metric else by_label if truth else None
-
-
 def _tolerance(expected: dict[str, Tensors], actual: dict[str, Tensors], loosest: float) -> float | None:
     """What parity must allow this file, with room for another processor's rounding; None if nothing would do."""
     error = max(compare(expected, actual, loosest).cases.values(), default=float("inf"))
@@ -293,16 +243,3 @@ def _warnings(chosen: TradeOff, baseline: TradeOff) -> Iterator[str]:
         yield f"On the host it is slower than float: {chosen.latency_ms:.3g} ms against {baseline.latency_ms:.3g}."
     if chosen.latency_ms is None and chosen is not baseline:
         yield "The file was not timed, as its runtime does not run here. It may be slower than float."
-
-
-@contextmanager
-def _repeatable() -> Iterator[None]:
-    """Sums depend on how threads split them, and denormal gradients take a hundred times longer."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)

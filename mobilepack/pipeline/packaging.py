@@ -5,6 +5,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mobilepack import formats, glue
 from mobilepack.bundle import writing
@@ -15,7 +16,7 @@ from mobilepack.core import progress
 from mobilepack.core.errors import ConversionFailed, MobilepackError
 from mobilepack.core.files import deflated_bytes, total_bytes
 from mobilepack.core.record import Record
-from mobilepack.core.results import Check, Optimization
+from mobilepack.core.results import Check
 from mobilepack.pipeline import checking, explaining
 from mobilepack.pipeline.converting import Attempt, Workbench
 from mobilepack.pipeline.preparing import Prepared, too_large
@@ -24,10 +25,15 @@ from mobilepack.report import bundle as report
 from mobilepack.source import layers
 from mobilepack.source.config import model_name
 
+if TYPE_CHECKING:
+    from mobilepack.pipeline.studying import Studies
+
 _LAYERS_UP_TO_BYTES = 128 << 20  # beyond this, a second run of the model is made only to explain a mismatch
 
 
-def package(prepared: Prepared, captures: Captures, target: Target, key: str, log: Path) -> Record:
+def package(
+    prepared: Prepared, captures: Captures, studies: "Studies | None", target: Target, key: str, log: Path
+) -> Record:
     """The record of the staged bundle, whatever its check found. Raises if no file could be written."""
     options, format, folder = prepared.options, target.format, target.stage.folder
     if prepared.weight_bytes > format.max_bytes:
@@ -40,8 +46,10 @@ def package(prepared: Prepared, captures: Captures, target: Target, key: str, lo
     except ConversionFailed as error:
         raise ConversionFailed(_diagnosis(bench, error, log)) from None
     optimization = None
-    if options.optimize and attempt.check.status == "passed":
-        attempt, optimization = _optimize(prepared, bench, attempt)
+    if studies and attempt.check.status == "passed":
+        from mobilepack.pipeline.optimizing import optimize
+
+        attempt, optimization = optimize(prepared, studies, bench, attempt)
 
     progress.report(f"Finishing the {format.name} bundle")
     written = attempt.written
@@ -86,16 +94,6 @@ def package(prepared: Prepared, captures: Captures, target: Target, key: str, lo
     glue.write(record, folder, prepared.labels)
     report.write(record, folder, options.report_photos)
     return writing.seal(folder, record)
-
-
-def _optimize(prepared: Prepared, bench: Workbench, attempt: Attempt) -> tuple[Attempt, Optimization]:
-    from mobilepack.pipeline.optimizing import optimize
-
-    captured, optimization = optimize(prepared, bench, attempt)
-    if captured is attempt.written.captured:
-        return attempt, optimization
-    written = bench.write(captured, attempt.written.artifact.path.parent, attempt.written.dropped)
-    return bench.check(written, optimization.tolerance), optimization
 
 
 def _diagnosis(bench: Workbench, error: ConversionFailed, log: Path) -> str:

@@ -3,7 +3,7 @@
 import re
 
 from mobilepack.core.errors import MobilepackError
-from mobilepack.core.protocols import Format, Pin
+from mobilepack.core.protocols import Abilities, Format, Pin
 
 # The iOS releases that changed the format, and the specification version that each brought.
 _SPECIFICATIONS = {15: 6, 16: 7, 17: 8, 18: 9, 26: 10}
@@ -36,4 +36,5 @@ FORMAT = Format(
     max_bytes=4_000_000_000,  # the App Store's limit for a whole app
     native_hosts=("darwin",),
     default_for=("ios",),
+    abilities=Abilities(half_arithmetic=True),
 )

@@ -3,9 +3,6 @@
 from mobilepack.core.model import Exported, ExportRequest
 from mobilepack.formats.coreml.export import write
 from mobilepack.formats.planned import Lowering
-from mobilepack.optimize.plan import Abilities
-
-ABILITIES = Abilities(half_arithmetic=True)
 
 
 def export(request: ExportRequest) -> Exported:

@@ -4,7 +4,7 @@ import re
 import sys
 
 from mobilepack.core.errors import MobilepackError
-from mobilepack.core.protocols import Format, Pin
+from mobilepack.core.protocols import Abilities, Format, Pin
 
 _TORCH_OF = {
     "1.0": "2.9",
@@ -43,4 +43,6 @@ FORMAT = Format(
     needs=("executorch",),
     extra="executorch",
     max_bytes=2**32 - 1,
+    # XNNPACK takes int8 weights only where the activations are int8 too.
+    abilities=Abilities(integer_weights=False, integer_activations=True),
 )

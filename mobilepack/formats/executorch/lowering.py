@@ -3,10 +3,6 @@
 from mobilepack.core.model import Exported, ExportRequest
 from mobilepack.formats.executorch.export import write
 from mobilepack.formats.planned import SignedLowering
-from mobilepack.optimize.plan import Abilities
-
-# XNNPACK takes int8 weights only where the activations are int8 too.
-ABILITIES = Abilities(integer_weights=False, integer_activations=True)
 
 
 def export(request: ExportRequest) -> Exported:

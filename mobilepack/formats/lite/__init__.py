@@ -5,7 +5,7 @@ import re
 import sys
 
 from mobilepack.core.errors import MobilepackError
-from mobilepack.core.protocols import Format, Pin
+from mobilepack.core.protocols import Abilities, Format, Pin
 from mobilepack.formats.lite.gpu_stubs import add_stubs
 
 _OLDEST = (1, 12, 1)
@@ -58,4 +58,5 @@ FORMAT = Format(
         "android": "The stock lite runtime (pytorch_android_lite 2.1.0) is unmaintained and fails Google Play's "
         "16 KB page rule. Rebuild it with 16 KB pages (`mobilepack runtime`), or use --format onnx."
     },
+    abilities=Abilities(),
 )

@@ -13,10 +13,8 @@ from mobilepack.core.model import Exported, ExportRequest
 from mobilepack.formats.lite import export as floats
 from mobilepack.formats.planned import Lowering
 from mobilepack.optimize.network import aten
-from mobilepack.optimize.plan import Abilities, Weight
+from mobilepack.optimize.plan import Weight, as_rows
 from mobilepack.source import torchscript
-
-ABILITIES = Abilities()
 
 _SIZES = {aten.sym_size.int: aten.size.int, aten.sym_numel.default: aten.numel.default}
 _ARITHMETIC = {name: getattr(aten, name).int for name in ("add", "sub", "mul", "floordiv", "neg")}
@@ -36,7 +34,7 @@ class _LiteLowering(Lowering):
             node for node in self.draft.graph.find_nodes(op="placeholder") if node not in self.draft.values
         )
         one = self.call(aten.new_ones.default, first_input, [1], dtype=torch.float32)
-        steps = self.constant(weight.steps.reshape(-1, *[1] * (weight.levels.dim() - 1)))
+        steps = self.constant(as_rows(weight.steps, weight.levels))
         return self.call(
             aten.mul.Tensor, self.constant(weight.levels), self.call(aten.mul.Tensor, steps, one)
         )

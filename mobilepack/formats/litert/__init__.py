@@ -3,7 +3,7 @@
 import re
 
 from mobilepack.core.errors import MobilepackError
-from mobilepack.core.protocols import Format, Pin
+from mobilepack.core.protocols import Abilities, Format, Pin
 
 
 def is_tensorflow_lite(version: str) -> bool:
@@ -32,4 +32,6 @@ FORMAT = Format(
     manifest_file="litert_ops.txt",
     needs=("litert_torch",),
     extra="litert",
+    # The converter takes int8 weights only where the activations are int8 too.
+    abilities=Abilities(integer_weights=False, integer_activations=True),
 )

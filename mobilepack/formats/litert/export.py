@@ -13,7 +13,7 @@ from mobilepack.core import progress
 from mobilepack.core.errors import ConversionFailed
 from mobilepack.core.model import Exported, ExportRequest
 from mobilepack.formats.litert import is_tensorflow_lite, manifest, mlir
-from mobilepack.formats.programs import require_fixed_shapes, tidied, without_node_history
+from mobilepack.formats.programs import require_fixed_shapes, tidied, with_long_rows, without_node_history
 
 
 def export(request: ExportRequest) -> Exported:
@@ -26,6 +26,7 @@ def export(request: ExportRequest) -> Exported:
 def write(program: ExportedProgram, request: ExportRequest, quantized: bool = False) -> Exported:
     signature, path = request.captured.signature, request.model_path
     progress.report("Lowering to LiteRT")
+    program = with_long_rows(program)
     with without_node_history():
         lowered = mlir.lower(program, dynamic=bool(signature.axes))
     # litert-torch counts in int32, so an int64 output that comes from a range leaves the file as int32.

@@ -7,10 +7,7 @@ from torch.fx import Node
 from mobilepack.core.model import Exported, ExportRequest
 from mobilepack.formats.litert.export import write
 from mobilepack.formats.planned import SignedLowering, quantized
-from mobilepack.optimize.plan import Abilities, Range, Weight
-
-# The converter takes int8 weights only where the activations are int8 too.
-ABILITIES = Abilities(integer_weights=False, integer_activations=True)
+from mobilepack.optimize.plan import Range, Weight
 
 
 def export(request: ExportRequest) -> Exported:
@@ -23,7 +20,7 @@ class _LiteRtLowering(SignedLowering):
     """The converter reads a tensor's step from the operator that quantizes it, so constants start as floats."""
 
     def weight(self, weight: Weight) -> Node:
-        values = self.constant(weight.levels * weight.steps.reshape(-1, *[1] * (weight.levels.dim() - 1)))
+        values = self.constant(weight.values)
         grid = self.constant(weight.steps), self.zero_points(weight), 0, -127, 127, torch.int8
         return self.call(
             quantized.dequantize_per_channel.default,

@@ -1,6 +1,6 @@
 """ONNX Runtime: an .ort file, optimized for Arm by the very release that will load it."""
 
-from mobilepack.core.protocols import Format
+from mobilepack.core.protocols import Abilities, Format
 from mobilepack.formats.onnx.releases import pin
 
 FORMAT = Format(
@@ -12,4 +12,5 @@ FORMAT = Format(
     routes=("export", "script", "trace", "onnx"),
     manifest_file="operators.config",
     default_for=("android",),
+    abilities=Abilities(integer_activations=True, dynamic_ranges=True),
 )

@@ -15,9 +15,7 @@ from mobilepack.formats.onnx.convert import to_onnx
 from mobilepack.formats.onnx.ordering import sort_kernel_table
 from mobilepack.formats.planned import Lowering, quantized
 from mobilepack.optimize.network import aten, shape
-from mobilepack.optimize.plan import Abilities, Gate, Range, Weight
-
-ABILITIES = Abilities(integer_activations=True, dynamic_ranges=True)
+from mobilepack.optimize.plan import Gate, Range, Weight
 
 # Stand-ins that carry an ONNX operator through torch's exporter. They are never run, and are not in the file.
 _LIBRARY = torch.library.Library("mobilepack", "FRAGMENT")
