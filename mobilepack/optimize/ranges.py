@@ -43,6 +43,12 @@ class Ranges:
         bounds = {tensor: self._useful(tensor) for tensor in region.tensors if seen[tensor].lows}
         self._bounds = {tensor: pair for tensor, pair in bounds.items() if torch.cat(pair).isfinite().all()}
         self.plain = {tensor: self._plain(tensor) for tensor in self._bounds}
+        for tensor, plain in self.plain.items():  # What is worth clipping stays so when channels are rescaled.
+            held, (low, high) = plain.held, self._bounds[tensor]
+            self._bounds[tensor] = (
+                low.clamp_min(-held.zero * held.step),
+                high.clamp_max((255 - held.zero) * held.step),
+            )
         self.families = [family for family in region.families() if set(family) <= set(self.plain)]
         self.rescaled = {
             tensor: self._rescaled(tensor, gains)
@@ -107,7 +113,8 @@ class Ranges:
     def _rescaled(self, tensor: Node, gains: Tensor) -> Option:
         low, high = (bound / gains for bound in self._bounds[tensor])
         held = _spanning(-float(low.min()), min(float(high.max()), ceiling(tensor) or math.inf))
-        return Option(held, gains, float((self._seen[tensor].costs * (held.step * gains) ** 2).sum()) / 12)
+        noise = float((self._seen[tensor].costs * (held.step * gains) ** 2).sum()) / 12
+        return Option(held, gains, noise, self.plain[tensor].clipping)
 
     def _gains(self, family: list[Node]) -> Tensor:
         """Gains of at most 1, as small as the noise asks for and the tensors that layers write allow."""
