@@ -53,3 +53,7 @@ class Record(Value):
     """A digest of all that went into the build; an equal one means that there is nothing to do."""
     files: dict[str, str] = {}
     """The SHA-256 of every other file that the build wrote."""
+
+    @property
+    def noise_limits(self) -> dict[str, dict[str, float]]:
+        return self.optimization.noise_limits if self.optimization else {}

@@ -93,6 +93,8 @@ class Optimization(Value):
     """The error from eager that parity allows this file; None if it is the float model."""
     device_tolerance: float | None = None
     """The error from the host that a device is allowed, if less: a file that computes in float needs no more."""
+    noise_limits: dict[str, dict[str, float]] = {}
+    """By case and output, the typical error that parity allows, where `tolerance` is too wide to catch a fault."""
     notes: tuple[str, ...] = ()
 
 

@@ -31,6 +31,7 @@ class Choice:
     gains: dict[Node, Tensor]
     """A tensor holds each channel divided by its gain."""
     gates: dict[Node, Gate]
+    harm: float
     complete: bool
     """Whether a larger allowance would gain next to nothing."""
 
@@ -84,12 +85,14 @@ class Chooser:
             for node, tensors in self._tensors.items()
             if node.target in GATED and self._floats.isdisjoint(tensors)
         ]
-        price = first = _WORTH * (sum(self._in_float.values()) / _FLOAT_PRODUCT + 1) / allowance
+        slight = _WORTH * (sum(self._in_float.values()) / _FLOAT_PRODUCT + 1)
+        price = first = slight / allowance
         while True:
             while sum(self._improves(state, tensors, price) for state, tensors in moves):
                 pass
-            if self._measure(self._tensors)[1] <= allowance or price > 1e9 * first:
-                return self._settle(complete=price == first)
+            time, harm = self._measure(self._tensors)
+            if harm <= allowance or price > 1e9 * first:
+                return self._settle(harm, complete=time < slight or not self._tensors)
             price *= 1.3
 
     def _improves(self, state: set[Node], tensors: list[Node], price: float) -> bool:
@@ -126,7 +129,7 @@ class Chooser:
                 time += _PASS * self._sizes[tensor] * (len(kinds) - 1)
         return time, harm
 
-    def _settle(self, complete: bool) -> Choice:
+    def _settle(self, harm: float, complete: bool) -> Choice:
         """Ranges only where an int8 operator reads or writes: elsewhere they would cost time and accuracy."""
         options = self._ranges.plain | {tensor: self._ranges.rescaled[tensor] for tensor in self._rescaled}
         gains = {tensor: one.gains for tensor, one in options.items() if one.gains is not None}
@@ -143,4 +146,4 @@ class Chooser:
                 low, high = GATED[node.target]
                 zero = int(254 * low / (low - high))
                 gates[node] = Gate(Range(-low / zero, zero), gains.get(node))
-        return Choice(ranges, gains, gates, complete)
+        return Choice(ranges, gains, gates, harm, complete)

@@ -48,12 +48,16 @@ class Planner:
 
     def plan(self, allowance: float) -> Plan:
         """A plan that is predicted to lose `allowance` points."""
-        for_inputs = allowance if self.goal == "speed" else allowance / 3
+        for_inputs = allowance if self.goal == "speed" else allowance * 0.7
         choice = self._study.choosers[self._abilities].choose(
             for_inputs * (0.7 if self._region.dynamic else 1)
         )
         dynamic = self._dynamic(for_inputs * (0.7 if self._region.tensors else 1))
-        for_weights = allowance - for_inputs * bool(choice.ranges or dynamic or self.goal == "speed")
+        for_weights = (
+            0
+            if self.goal == "speed"
+            else allowance - (for_inputs if dynamic else min(choice.harm, for_inputs))
+        )
         harm = for_weights / max(1, sum(rounder.layer.weight.numel() for rounder in self._rounders.values()))
         layers: dict[str, Planned] = {}
         for done, (node, layer) in enumerate(self._network.layers.items()):

@@ -18,6 +18,8 @@ from mobilepack.optimize.plan import Range
 from mobilepack.optimize.seen import LADDER, Seen
 
 _NEGLIGIBLE = 0.002  # Points of noise that a tensor may add in exchange for room against outliers.
+_NARROWEST = 1 / 8  # of the extremes seen
+_SLACK = 3  # Rescaled channels share one zero, and one gain across tensors, so few fill the byte.
 
 
 @dataclass
@@ -43,12 +45,10 @@ class Ranges:
         bounds = {tensor: self._useful(tensor) for tensor in region.tensors if seen[tensor].lows}
         self._bounds = {tensor: pair for tensor, pair in bounds.items() if torch.cat(pair).isfinite().all()}
         self.plain = {tensor: self._plain(tensor) for tensor in self._bounds}
-        for tensor, plain in self.plain.items():  # What is worth clipping stays so when channels are rescaled.
-            held, (low, high) = plain.held, self._bounds[tensor]
-            self._bounds[tensor] = (
-                low.clamp_min(-held.zero * held.step),
-                high.clamp_max((255 - held.zero) * held.step),
-            )
+        self._spans = {tensor: self._span(tensor, rescaled=True) for tensor in self._bounds}
+        for tensor, (depth, height, _) in self._spans.items():
+            low, high = self._bounds[tensor]
+            self._bounds[tensor] = low.clamp_min(-depth), high.clamp_max(height)
         self.families = [family for family in region.families() if set(family) <= set(self.plain)]
         self.rescaled = {
             tensor: self._rescaled(tensor, gains)
@@ -79,42 +79,49 @@ class Ranges:
         least, most = self._region.useful_bounds(tensor)
         return low.clamp_min(least), high.clamp_max(most)
 
-    def _plain(self, tensor: Node) -> Option:
-        """The bounds at which noise and clipping together cost the least."""
+    def _span(self, tensor: Node, rescaled: bool) -> tuple[float, float, float]:
+        """The depth and height at which noise and clipping together cost the least, and that clipping's cost."""
         seen, (low, high) = self._seen[tensor], self._bounds[tensor]
         least, most = self._region.useful_bounds(tensor)
         bottom, top = -float(low.min()), float(high.max())
-        below, above = seen.clipping()
-        is_gated = tensor.target in GATED or any(user.target in GATED for user in tensor.users)
+        gates = [node for node in (tensor, *tensor.users) if node.target in GATED and node in self._bounds]
         # A gradient says nothing of clipping where a curve is flat, so such bounds are not searched.
-        if tensor.target in SQUASHING or most < math.inf:
-            depths, heights = _fixed(bottom), _fixed(top)
-        else:
-            deepest, highest = seen.limits()
-            depths = _fixed(bottom) if is_gated or least > -math.inf else _near(bottom, below, deepest)
-            heights = _near(top, above, min(highest, ceiling(tensor) or math.inf))
-        widths = depths[0][:, None] + heights[0]
-        harms = float(seen.costs.sum()) / 12 * (widths / 255) ** 2 + depths[1][:, None] + heights[1]
+        depths, heights = _fixed(bottom), _fixed(top)
+        if tensor.target not in SQUASHING and most == math.inf:
+            (below, above), (deepest, highest) = seen.clipping(), seen.limits()
+            # The lowest scores count for little, but users read them.
+            share = 1 if any(user.op == "output" for user in tensor.users) else _NARROWEST
+            heights = _near(top, share, above, min(highest, ceiling(tensor) or math.inf))
+            if not gates and least == -math.inf:
+                depths = _near(bottom, share, below, deepest)
         # A gate's input and output clip the same values, so each counts the noise of both.
-        gates = [node for node in (tensor, *tensor.users) if node.target in GATED and node in self._seen]
-        others = [one for gate in gates for one in (gate, operand(gate)) if one is not tensor]
-        both = harms + sum(float(self._seen[one].costs.sum()) for one in others) / 12 * (widths / 255) ** 2
-        as_good = both <= both.min() + _NEGLIGIBLE / 10
+        together = dict.fromkeys([tensor, *gates, *map(operand, gates)])
+        costs = torch.stack([self._seen[one].costs for one in together]).sum(0).numpy()
+        widths = depths[0][:, None] + heights[0]
+        noise = widths**2 * costs.sum()
+        if rescaled:
+            own = np.minimum(depths[0][:, None, None], -low.numpy())
+            own = own + np.minimum(heights[0][:, None], high.numpy())
+            noise = own**2 @ costs * _SLACK
+        harms = noise / 255**2 / 12 + depths[1][:, None] + heights[1]
+        as_good = harms <= harms.min() + _NEGLIGIBLE / 10
         down, up = np.unravel_index((widths * as_good).argmax(), widths.shape)
-        bottom, top = float(depths[0][down]), float(heights[0][up])
-        held = _spanning(bottom, top)
+        return float(depths[0][down]), float(heights[0][up]), float(depths[1][down] + heights[1][up])
+
+    def _plain(self, tensor: Node) -> Option:
+        depth, height, clipping = self._span(tensor, rescaled=False)
+        held = _spanning(depth, height)
         if all(user.target == aten.hardswish.default for user in tensor.users) and (
-            zero := min(int(255 * 3 / (top + 3)), 127)
+            zero := min(int(255 * 3 / (height + 3)), 127)
         ):
             held = Range(3 / zero, zero)
-        noise = float(seen.costs.sum()) * held.step**2 / 12
-        return Option(held, None, noise, float(depths[1][down] + heights[1][up]))
+        return Option(held, None, float(self._seen[tensor].costs.sum()) * held.step**2 / 12, clipping)
 
     def _rescaled(self, tensor: Node, gains: Tensor) -> Option:
         low, high = (bound / gains for bound in self._bounds[tensor])
         held = _spanning(-float(low.min()), min(float(high.max()), ceiling(tensor) or math.inf))
         noise = float((self._seen[tensor].costs * (held.step * gains) ** 2).sum()) / 12
-        return Option(held, gains, noise, self.plain[tensor].clipping)
+        return Option(held, gains, noise, self._spans[tensor][2])
 
     def _gains(self, family: list[Node]) -> Tensor:
         """Gains of at most 1, as small as the noise asks for and the tensors that layers write allow."""
@@ -128,7 +135,9 @@ class Ranges:
                 needs.append(span / span.max().clamp_min(1e-30))
                 if (top := ceiling(tensor)) and top < torch.inf:  # The ceiling shrinks with the gain.
                     needs.append(high / top)
-        noise = torch.stack([self._seen[one].costs * self.plain[one].held.step ** 2 / 12 for one in family])
+        noise = torch.stack(
+            [self._seen[one].costs * (sum(self._spans[one][:2]) / 255) ** 2 / 12 for one in family]
+        )
         harmless = (_NEGLIGIBLE / noise.shape[1] / noise.mean(0).clamp_min(1e-30)).sqrt()
         gains = torch.stack([*needs, harmless]).amax(0).clamp_max(1)
         if any(tensor.target in GATED for tensor in family):
@@ -144,9 +153,11 @@ def _fixed(bound: float) -> tuple[np.ndarray, np.ndarray]:
     return np.array([bound]), np.zeros(1)
 
 
-def _near(extreme: float, clipping: np.ndarray, highest: float) -> tuple[np.ndarray, np.ndarray]:
-    """The bounds to try around the furthest value seen, and what each loses by clipping."""
-    rungs = np.flatnonzero((extreme / 8 < LADDER) & (2 * extreme > LADDER))
+def _near(
+    extreme: float, share: float, clipping: np.ndarray, highest: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds to try, from a share of the furthest value seen, and what each loses by clipping."""
+    rungs = np.flatnonzero((share * extreme < LADDER) & (2 * extreme > LADDER))
     if not len(rungs):
         return _fixed(extreme)
     return np.minimum(LADDER[rungs], highest), clipping[rungs] * (LADDER[rungs] < highest)

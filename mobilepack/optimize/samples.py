@@ -18,18 +18,26 @@ Inputs = tuple[Tensor, ...]
 FEWEST = 8
 """With fewer real samples, none can be spared to judge a lossy file."""
 _MOST_HELD = 1000
+_JUDGING_RUNS, _LARGE_MODEL = (
+    (480, 200),
+    20_000_000,
+)  # for each candidate: of a small model, and of a large one
 
 
 class Split:
     """Samples are read when used, and pictures are also used cropped and mirrored."""
 
-    def __init__(self, samples: Samples, signature: Signature, scored: bool, seed: int) -> None:
+    def __init__(
+        self, samples: Samples, signature: Signature, scored: bool, seed: int, weights: int = 0
+    ) -> None:
         self._samples, self.seed = samples, seed
         order = np.random.default_rng(seed).permutation(len(samples)).tolist()
         held = min(max(len(order) * 3 // 10, min(len(order) // 2, 16)), _MOST_HELD if scored else 200)
         self.held_out: list[int] = sorted(order[:held])
         self.calibrating: list[int] = order[held:]
         self._picture_axes = _picture_axes(signature)
+        runs = _JUDGING_RUNS[weights > _LARGE_MODEL]
+        self._views = min(max(runs // max(held, 1), 1), 8) if self._picture_axes else 1
 
     def calibration(self, count: int) -> Iterator[Inputs]:
         """`count` inputs, or fewer where samples cannot be varied."""
@@ -41,7 +49,7 @@ class Split:
 
     def views(self, index: int) -> Iterator[Inputs]:
         """A held-out sample as it is, then slightly changed, which evens out the luck of one crop."""
-        for view in range(3 if self._picture_axes and len(self.held_out) <= 100 else 1):
+        for view in range(self._views):
             yield self._view(index, view, smallest=0.85)
 
     def _view(self, index: int, view: int, smallest: float) -> Inputs:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mobilepack.core.results import Comparison, OutputError, Status
 from mobilepack.core.signature import Array, Tensors
+from mobilepack.parity import noise
 from mobilepack.parity.error import Scale, ordinary
 from mobilepack.parity.rows import align
 
@@ -16,7 +17,10 @@ _FLAT = 2e-3  # answers that differ by less between cases would pass for each ot
 
 
 def compare(
-    expected: Mapping[str, Tensors], actual: Mapping[str, Tensors], tolerance: float = DEFAULT_TOLERANCE
+    expected: Mapping[str, Tensors],
+    actual: Mapping[str, Tensors],
+    tolerance: float = DEFAULT_TOLERANCE,
+    noise_limits: noise.Noise | None = None,
 ) -> Comparison:
     """Judge the outputs of each case, by the case's name. "not run" means that the cases prove nothing."""
     if problems := _structure_problems(expected, actual):
@@ -54,6 +58,8 @@ def compare(
         elif error and pairs[0][0].dtype.kind != "f":
             notes.append(f"{name}: near tie: up to {error:.3%} of its elements differ")
 
+    if noise_limits and not problems:
+        problems = noise.problems(noise.noise(expected, actual), noise_limits)
     status: Status = "failed" if problems else "passed"
     if not problems:
         flat = {

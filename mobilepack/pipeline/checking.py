@@ -8,6 +8,7 @@ from mobilepack.core.model import Case
 from mobilepack.core.protocols import Device
 from mobilepack.core.results import Check, Comparison, Status
 from mobilepack.parity.comparer import compare
+from mobilepack.parity.noise import Noise
 from mobilepack.pipeline.running import Artifact, Run
 from mobilepack.runtimes.exchange import Photos
 
@@ -24,6 +25,7 @@ def check(
     library: Path | None = None,
     device_tolerance: float | None = None,
     photos: Photos | None = None,
+    noise_limits: Noise | None = None,
 ) -> tuple[Check, Run | None]:
     """With the host's own run, the verdict is on the device error; without it, on the error from eager.
 
@@ -38,9 +40,11 @@ def check(
     except MobilepackError as error:
         status = "failed" if isinstance(error, CheckFailed) else "not run"
         return blank.model_copy(update={"status": status, "reason": str(error)}), None
-    eager = compare({case.name: case.outputs for case in cases}, run.outputs, tolerance)
+    eager = compare({case.name: case.outputs for case in cases}, run.outputs, tolerance, noise_limits)
     ours = host()
-    against_host = compare(ours.outputs, run.outputs, device_tolerance or tolerance) if ours else None
+    against_host = (
+        compare(ours.outputs, run.outputs, device_tolerance or tolerance, noise_limits) if ours else None
+    )
     version = run.result.runtime_version or artifact.version
     place = "evaluated" if "evaluated" in version and device.place == "host" else device.place
     measured = place in ("host", "simulator", "device")

@@ -83,7 +83,12 @@ def _measure(target: Target, result: Staged, device: Device | None) -> FormatCho
         if device or artifact.host.place == "host":
             cases = list(bundle.cases())
             check, _ = checking.check(
-                artifact, device or artifact.host, cases, result.tolerance, repeats=_REPEATS
+                artifact,
+                device or artifact.host,
+                cases,
+                result.tolerance,
+                repeats=_REPEATS,
+                noise_limits=result.noise_limits,
             )
     trade_offs = result.optimization.trade_offs if result.optimization else ()
     return FormatChoice(

@@ -50,7 +50,7 @@ def compare_paths(a: Path, b: Path, tolerance: float | None) -> Explained:
         a, b = b, a
     if (a / RECORD_FILE).exists():
         bundle = open_bundle(a)
-        return _against_bundle(bundle, _read(b), tolerance or bundle.record.tolerance)
+        return _against_bundle(bundle, _read(b), tolerance)
     expected, dump = _read(a).outputs, _read(b)
     given = dump.outputs if set(dump.outputs) == set(expected) else _by_order(expected, dump)
     actual = {case: _as(expected[case], given[case], b) for case in expected}
@@ -62,7 +62,7 @@ def compare_paths(a: Path, b: Path, tolerance: float | None) -> Explained:
     )
 
 
-def _against_bundle(bundle: Bundle, dump: Dump, tolerance: float) -> Explained:
+def _against_bundle(bundle: Bundle, dump: Dump, tolerance: float | None) -> Explained:
     signature, known = bundle.record.signature, list(bundle.cases())
     input_names = [spec.name for spec in signature.inputs]
     by_name = {case.name: case for case in known} | {
@@ -82,7 +82,17 @@ def _against_bundle(bundle: Bundle, dump: Dump, tolerance: float) -> Explained:
         outputs = signature.from_file(arrays.match(raw, names, str(dump.path)))
         cases[key] = by_name.get(key) or _unnamed_case(bundle, key, fed[key], outputs, known, dump.path)
         actual[key] = _as(cases[key].outputs, outputs, dump.path)
-    comparison = comparer.compare({key: case.outputs for key, case in cases.items()}, actual, tolerance)
+    limits = bundle.record.noise_limits
+    # An app's own input is allowed as much as the noisiest of the samples.
+    real = (limits.get(case.name, {}) for case in known if case.origin == "sample")
+    usual = max(real, key=lambda by_output: sum(by_output.values()), default={})
+    noise_limits = {key: limits.get(case.name, usual) for key, case in cases.items()}
+    comparison = comparer.compare(
+        {key: case.outputs for key, case in cases.items()},
+        actual,
+        tolerance or bundle.record.tolerance,
+        None if tolerance else noise_limits,
+    )
     if dump.model_sha256 not in (None, sha256(bundle.model_path)):
         return Explained(
             **dict(comparison.model_copy(update={"status": "failed"})), causes=(checking.DIFFERENT_FILE,)

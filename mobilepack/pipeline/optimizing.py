@@ -1,8 +1,9 @@
 """`--optimize`: write candidates, judge each in its real runtime, and back off until the limit holds."""
 
+import math
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from mobilepack import formats
@@ -14,6 +15,7 @@ from mobilepack.core.signature import Tensors
 from mobilepack.optimize.plan import Plan
 from mobilepack.optimize.planner import Planner, half_precision
 from mobilepack.optimize.samples import FEWEST
+from mobilepack.parity import noise
 from mobilepack.parity.comparer import compare
 from mobilepack.pipeline.converting import Attempt, Workbench, Written
 from mobilepack.pipeline.preparing import Prepared
@@ -21,9 +23,10 @@ from mobilepack.pipeline.studying import Studies, repeatable
 
 _LARGE_MODEL = 1_000_000
 _MOST_TRIALS = 6
-_ENOUGH_TRIALS = {"size": 4, "speed": 2}  # once one has passed
-_AIM = 0.9  # of the limit: two roundings of one allowance differ by about a tenth
-_CLOSE_ENOUGH = {"size": 0.75, "speed": 0.4}
+_ENOUGH_TRIALS = {"size": 4, "speed": 3}  # once one has passed
+_AIM = 0.8  # of the limit: two roundings of one allowance differ by about a fifth
+_GROWTH = 1.4  # The loss grows as this power of the allowance.
+_CLOSE_ENOUGH = {"size": 0.65, "speed": 0.5}
 _TIMING_NOISE = 1.1, 0.5  # a factor, and milliseconds
 _LOOSEST = 0.5  # a tolerance that lets the comparer pair up a quantized detector's rows
 
@@ -34,6 +37,7 @@ class _Trial:
     row: TradeOff
     tolerance: float | None
     allowance: float = 0
+    noise_limits: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 def optimize(
@@ -61,6 +65,12 @@ def optimize(
             search.notes.append("The int8 file that keeps the accuracy is slower than float here.")
             best = trials[0]
     notes = [*search.notes, *_warnings(best.row, baseline)]
+    is_slow = (best.row.latency_ms or 0) * 2 > (baseline.latency_ms or math.inf)
+    if options.optimize == "speed" and is_slow and options.platform == "android" and not options.format:
+        notes.append(
+            "ExecuTorch and LiteRT have faster int8 kernels for many models: with their extras installed, "
+            "--format auto keeps the fastest."
+        )
     if best is trials[0]:
         notes.append(
             "The bundle holds the float model: no candidate did better within the limit. "
@@ -78,6 +88,7 @@ def optimize(
         device_tolerance=prepared.subject.tolerance
         if isinstance(plan, Plan) and plan.computes_in_float
         else None,
+        noise_limits=best.noise_limits,
         notes=tuple(notes),
     )
 
@@ -131,7 +142,7 @@ class _Search:
             self._try(Plan(self._network.program, "float16 arithmetic", half_arithmetic=True))
 
     def _back_off(self, planner: Planner) -> bool:
-        """The loss is nearly proportional to the allowance, so each measurement says what to try next."""
+        """Each measurement says what allowance to try next."""
         limit = allowance = self.limit
         passed, failed = 0.0, float("inf")
         seen: list[object] = []
@@ -159,7 +170,7 @@ class _Search:
                 if passed and turn >= _ENOUGH_TRIALS[planner.goal] - 1:
                     break
             aim = _AIM * (1 if passed else 0.8 ** max(turn - 1, 0))
-            allowance *= min(max(aim * limit / max(drop, 1e-9), 1 / 16), 8)
+            allowance *= min(max((aim * limit / max(drop, 1e-9)) ** (1 / _GROWTH), 1 / 16), 8)
             if not passed < allowance < failed:
                 allowance = (passed * failed) ** 0.5
         return passed > 0
@@ -184,9 +195,8 @@ class _Search:
         except (ConversionFailed, RuntimeFailed) as error:
             self.notes.append(f"Left out {plan.label}: {summarize(error)}")
             return None
-        tolerance = _tolerance(
-            {case.name: case.outputs for case in cases}, answers, _LOOSEST if self.guard else 0.02
-        )
+        expected = {case.name: case.outputs for case in cases}
+        tolerance = _tolerance(expected, answers, _LOOSEST if self.guard else 0.02)
         if tolerance is None and drop <= self._options.max_drop:
             self.notes.append(
                 f"Left out {plan.label}: its answers to the bundle's cases are too far from the model's."
@@ -195,7 +205,8 @@ class _Search:
         row = TradeOff(
             label=plan.label, download_bytes=deflated_bytes(written.artifact.path), latency_ms=None, drop=drop
         )
-        self._trials.append(_Trial(written, row, tolerance, allowance))
+        limits = noise.limits(noise.noise(expected, answers)) if tolerance and tolerance > _LOOSEST else {}
+        self._trials.append(_Trial(written, row, tolerance, allowance, limits))
         return drop
 
     def timed(self) -> list[_Trial]:

@@ -11,6 +11,7 @@ from mobilepack.core.model import Case
 from mobilepack.core.protocols import Device
 from mobilepack.core.results import Check
 from mobilepack.parity.comparer import compare
+from mobilepack.parity.noise import Noise
 from mobilepack.pipeline.running import Run
 from mobilepack.runtimes.exchange import Photos
 from mobilepack.source import photos
@@ -48,11 +49,11 @@ def whole_photos(bundle: Bundle, device: Device) -> Photos | None:
     return Photos(record.image, {case: {name: np.array(photo)[None]} for case, photo in islice(small, _SENT)})
 
 
-def on_device(check: Check, run: Run | None, tolerance: float) -> Check:
+def on_device(check: Check, run: Run | None, tolerance: float, noise_limits: Noise) -> Check:
     if not run or not run.from_photos:
         return check
     cases = run.from_photos
-    comparison = compare({case: run.outputs[case] for case in cases}, cases, tolerance)
+    comparison = compare({case: run.outputs[case] for case in cases}, cases, tolerance, noise_limits)
     if comparison.status != "failed":
         return check.model_copy(update={"facts": {**check.facts, "photos_checked": str(len(cases))}})
     cause = "preprocessing: the device is right on the desktop's pixels, but resizes photos differently."

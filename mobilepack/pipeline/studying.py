@@ -63,7 +63,7 @@ class Studies:
         if len(samples) < FEWEST or samples.origin != "sample" or not options.max_drop:
             return Studied(captured, network)
         score = _score(prepared)
-        split = Split(samples, captured.signature, score is not None, options.seed)
+        split = Split(samples, captured.signature, score is not None, options.seed, network.weight_count)
         progress.report("Running the float model on the samples")
         classes = len(prepared.labels) if prepared.labels else None
         guard = Guard(Reference(prepared.subject.flat), captured.signature, split, classes, score)  # type: ignore[arg-type]

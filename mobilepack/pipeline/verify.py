@@ -74,6 +74,7 @@ def verify_each(
     library = reduced.library if reduced else None
     optimization = bundle.record.optimization
     device_tolerance = (optimization and optimization.device_tolerance) or tolerance
+    noise_limits = bundle.record.noise_limits
 
     def host_run() -> Run | None:
         return on_host.result()[1]
@@ -82,19 +83,34 @@ def verify_each(
         timed = repeats if device.place != "emulated" else 0
         photos = photo_parity.whole_photos(bundle, device)
         check, run = checking.check(
-            artifact, device, cases, tolerance, host_run, timed, library, device_tolerance, photos
+            artifact,
+            device,
+            cases,
+            tolerance,
+            host_run,
+            timed,
+            library,
+            device_tolerance,
+            photos,
+            noise_limits,
         )
         if reduced:
             facts = {**check.facts, "runtime_download_bytes": str(reduced.record.download_bytes)}
             check = check.model_copy(update={"where": f"{check.where}, reduced runtime", "facts": facts})
         if check.status == "failed":
             return explaining.on_device(check, bundle, cases, device, host_run(), run, device_tolerance)
-        return photo_parity.on_device(check, run, device_tolerance)
+        return photo_parity.on_device(check, run, device_tolerance, noise_limits)
 
     progress.report(f"Running the cases on {', '.join(['the host', *(device.name for device in found)])}")
     with ThreadPoolExecutor() as pool:
         on_host = pool.submit(
-            checking.check, artifact, artifact.host, cases, tolerance, repeats=0 if found else repeats
+            checking.check,
+            artifact,
+            artifact.host,
+            cases,
+            tolerance,
+            repeats=0 if found else repeats,
+            noise_limits=noise_limits,
         )
         if not all(getattr(device, "fits_photos", False) for device in found):
             on_host.result()  # all but the phones' harnesses would compete with it, and spoil its timings

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("warm")
 UNSEEN = slice(1200, None)
 
 
-def build(model: Any, samples: Any, out: Path, goal: str, format: str = "onnx", **options: Any) -> Any:
+def build(model: Any, samples: Any, out: Path, goal: str, format: Any = "onnx", **options: Any) -> Any:
     platform = "ios" if format == "coreml" else "android"
     return mobilepack.build(
         model, samples, platform=platform, format=format, optimize=goal, out=out, **options
@@ -56,6 +56,33 @@ def test_speed_keeps_a_fragile_model_in_int8_and_repeats_itself(tmp_path: Path) 
     assert ";Conv" not in operators and ",Conv" not in operators
 
 
+def test_a_wide_tolerance_does_not_pass_wrong_answers(tmp_path: Path) -> None:
+    """Made-up cases leave the ranges of the samples, so the largest error is that of a whole score."""
+    bundle = build(
+        fragile.mobile(), fragile.digit_samples(60), tmp_path / "net", "speed", labels=fragile.DIGITS
+    )
+    assert bundle.record.tolerance > 1
+    case = next(bundle.cases())
+    [(name, right)] = case.outputs.items()
+    np.savez(tmp_path / "right.npz", **case.inputs, **{name: right})
+    np.savez(tmp_path / "wrong.npz", **case.inputs, **{name: np.zeros_like(right)})
+    assert mobilepack.compare(bundle.path, tmp_path / "right.npz").status == "passed"
+    with pytest.raises(mobilepack.CheckFailed, match="off throughout"):
+        mobilepack.compare(bundle.path, tmp_path / "wrong.npz")
+
+
+def test_the_users_metric_can_refuse_every_candidate(tmp_path: Path) -> None:
+    samples = fragile.digit_samples(40)
+    exact = [fragile.mobile()(*sample).detach().numpy() for sample in samples]
+
+    def closeness(scores: np.ndarray, index: int) -> float:
+        return float(np.exp(-1000 * np.abs(scores - exact[index]).max()))
+
+    record = build(fragile.mobile(), samples, tmp_path / "net", "speed", metric=closeness).record
+    first, *others = record.optimization.trade_offs
+    assert first.chosen and others and all(row.drop > 1 for row in others)
+
+
 def test_scores_survive_beside_boxes(tmp_path: Path) -> None:
     model, images = fragile.BoxesAndScores(), fragile.digits()[0][UNSEEN][:50]
     bundle = build(model, fragile.digit_samples(60), tmp_path / "net", "speed")
@@ -81,6 +108,15 @@ def test_an_embedding_keeps_its_dynamic_length(tmp_path: Path, goal: str, format
     with mobilepack.load(tmp_path / "net") as loaded:
         for (ids,) in fragile.sentences(14, seed=1):
             assert torch.cosine_similarity(torch.as_tensor(loaded(ids)), model(ids)) > 0.99
+
+
+@pytest.mark.rig
+def test_formats_that_share_a_study_get_the_files_that_they_would_alone(tmp_path: Path) -> None:
+    arguments = fragile.mobile(), fragile.digit_samples(60)
+    alone = build(*arguments, tmp_path / "one", "size", labels=fragile.DIGITS)
+    both = build(*arguments, tmp_path / "two", "size", ["onnx", "litert"], labels=fragile.DIGITS)
+    assert sha256(both["onnx"].model_path) == sha256(alone.model_path)
+    assert shrinkage(both["litert"]) > 2
 
 
 @pytest.mark.rig
