@@ -1,6 +1,6 @@
 """`--optimize` beside the vendors' int8 recipes and NNCF: top-1, deflated size and latency, all in one run.
 
-    python benchmarks/optimize.py PHOTOS [--work DIR] [--models NAME...] [--bundles size-onnx speed-litert ...]
+    python benchmarks/optimize.py PHOTOS [--work DIR] [--models NAME...] [--bundles size-onnx speed-auto ...]
 
 PHOTOS has calibration/ and evaluation/, whose files' names start with their ImageNet class. Files that the work
 folder lacks are built first, which takes several minutes a model; delete one to have it built again.
@@ -26,6 +26,7 @@ from optimize_photos import crop, normalized
 from mobilepack import formats
 from mobilepack.bundle.folder import open_bundle
 from mobilepack.core.files import cache_dir, deflated_bytes
+from mobilepack.optimize.gauges import Classes
 from mobilepack.pipeline.running import Artifact
 from mobilepack.runtimes.session import Session
 
@@ -59,6 +60,7 @@ class Entry:
     feed: Callable[[np.ndarray], dict[str, np.ndarray]]
     ours: bool = False
     right: list[bool] = field(default_factory=list)
+    scores: list[np.ndarray] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
 
     def classify(self, photos: list[Path]) -> None:
@@ -66,7 +68,14 @@ class Entry:
         for shift, mirror in VIEWS if self.ours or self.name == "float.onnx" else VIEWS[:1]:
             for photo in photos:
                 [scores] = self.session(self.feed(crop(photo, shift, mirror))).values()
+                self.scores.append(scores)
                 self.right.append(int(scores.argmax()) == int(photo.name.partition("_")[0]))
+
+    def estimate(self, reference: Entry) -> float:
+        """The points lost, as the optimizer's guard would put them with no labels."""
+        gauge = Classes("scores", reference.scores)
+        pairs = zip(reference.scores, self.scores, strict=False)
+        return float(np.mean([gauge.points({"scores": ours}, {"scores": theirs}) for ours, theirs in pairs]))
 
     def top1(self, count: int | None = None) -> float:
         return 100 * statistics.mean(self.right[:count])
@@ -126,18 +135,8 @@ def build(model: str, samples: Path, out: Path) -> None:
         return
     goal, format = out.name.split("-")
     platform = "ios" if format == "coreml" else "android"
-    options = [
-        "--platform",
-        platform,
-        "--format",
-        format,
-        "--optimize",
-        goal,
-        "--samples",
-        samples,
-        "-o",
-        out,
-    ]
+    options = ["--platform", platform, "--format", format, "--samples", samples, "-o", out]
+    options += ["--optimize", goal] * (goal != "float")
     process = subprocess.Popen(
         [sys.executable, "-m", "mobilepack", "build", model, *options], stdout=sys.stderr
     )
@@ -162,13 +161,16 @@ def measure(folder: Path, peers: list[str], bundles: list[str], photos: list[Pat
     reference, count = entries[0], len(photos)
     sizes = {entry.name: deflated_bytes(entry.path) for entry in entries}
     smallest = min(sizes[entry.name] for entry in entries if not entry.ours and entry.name not in OTHER_KINDS)
-    print(f"\n{folder.name}\n{'':34}  top-1  4 crops      MB  of int8      ms  speed-up")
+    print(f"\n{folder.name}\n{'':34}  top-1  4 crops estimate      MB  of int8      ms  speed-up")
     for entry in entries:
         entry.session.close()
         more, size = f"{entry.top1():.1f}" if len(entry.right) > count else "", sizes[entry.name]
+        # LiteRT's static peer answers in bytes of an unknown scale.
+        guess = f"{entry.estimate(reference):.1f}" if entry.scores[0].dtype.kind == "f" else ""
         cost = folder / f"{entry.path.parent.name}.json"
         print(
-            f"{entry.name:34} {entry.top1(count):6.1f} {more:>8} {size / 1e6:7.2f} {size / smallest:8.2f} "
+            f"{entry.name:34} {entry.top1(count):6.1f} {more:>8} {guess:>8} "
+            f"{size / 1e6:7.2f} {size / smallest:8.2f} "
             f"{entry.ms:7.2f} {reference.ms / entry.ms:8.2f}x  {cost.read_text() if cost.exists() else ''}"
         )
     accurate = [
@@ -188,7 +190,9 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--work", type=Path, default=cache_dir("benchmarks", "optimize"))
     parser.add_argument("--models", nargs="+", default=MODELS, help="timm names")
-    parser.add_argument("--bundles", nargs="*", default=["size-onnx", "speed-auto"])
+    parser.add_argument(
+        "--bundles", nargs="*", default=["float-onnx", "size-onnx", "speed-onnx", "speed-auto"]
+    )
     parser.add_argument("--peers", nargs="+", default=PEERS, help="float.onnx comes first")
     parser.add_argument("--build-only", action="store_true")
     options = parser.parse_args()

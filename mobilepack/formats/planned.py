@@ -5,7 +5,7 @@ Each format's `lowering` module starts from this, and overrides what its runtime
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.ao.quantization.fx._decomposed  # registers torch.ops.quantized_decomposed
@@ -237,3 +237,19 @@ class SignedLowering(Lowering):
 
     def zero_points(self, weight: Weight) -> Node:
         return self.constant(torch.zeros(len(weight.steps), dtype=torch.int64))
+
+    def rewritten(self, node: Node) -> Node:
+        held = self.held(node)
+        if node.target != aten.cat.default or not held:
+            return super().rewritten(node)
+        # XNNPACK joins only bytes of one range, and a sum is its quickest way to another.
+        zero = torch.zeros([1] * len(shape(node)))
+        parts = [
+            self.through_byte(
+                self.call(aten.add.Tensor, part, self.byte_constant(zero, Range(held.step, 0))), held
+            )
+            if part in self.bytes and self.bytes[part][1] != held
+            else part
+            for part in cast(list[Node], node.args[0])
+        ]
+        return self.like(node, parts, *node.args[1:])

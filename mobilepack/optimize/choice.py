@@ -32,8 +32,8 @@ class Choice:
     """A tensor holds each channel divided by its gain."""
     gates: dict[Node, Gate]
     harm: float
-    complete: bool
-    """Whether a larger allowance would gain next to nothing."""
+    delay: float
+    """What the exceptions add to the time, as a share of the time with none."""
 
 
 class Chooser:
@@ -85,14 +85,14 @@ class Chooser:
             for node, tensors in self._tensors.items()
             if node.target in GATED and self._floats.isdisjoint(tensors)
         ]
-        slight = _WORTH * (sum(self._in_float.values()) / _FLOAT_PRODUCT + 1)
-        price = first = slight / allowance
+        fastest = sum(self._in_float.values()) / _FLOAT_PRODUCT + 1
+        price = first = _WORTH * fastest / allowance
         while True:
             while sum(self._improves(state, tensors, price) for state, tensors in moves):
                 pass
             time, harm = self._measure(self._tensors)
             if harm <= allowance or price > 1e9 * first:
-                return self._settle(harm, complete=time < slight or not self._tensors)
+                return self._settle(harm, time / fastest)
             price *= 1.3
 
     def _improves(self, state: set[Node], tensors: list[Node], price: float) -> bool:
@@ -129,7 +129,7 @@ class Chooser:
                 time += _PASS * self._sizes[tensor] * (len(kinds) - 1)
         return time, harm
 
-    def _settle(self, harm: float, complete: bool) -> Choice:
+    def _settle(self, harm: float, delay: float) -> Choice:
         """Ranges only where an int8 operator reads or writes: elsewhere they would cost time and accuracy."""
         options = self._ranges.plain | {tensor: self._ranges.rescaled[tensor] for tensor in self._rescaled}
         gains = {tensor: one.gains for tensor, one in options.items() if one.gains is not None}
@@ -146,4 +146,4 @@ class Chooser:
                 low, high = GATED[node.target]
                 zero = int(254 * low / (low - high))
                 gates[node] = Gate(Range(-low / zero, zero), gains.get(node))
-        return Choice(ranges, gains, gates, harm, complete)
+        return Choice(ranges, gains, gates, harm, delay)

@@ -63,8 +63,8 @@ class Plan:
     ranges: dict[str, Range] = field(default_factory=dict)
     gates: dict[str, Gate] = field(default_factory=dict)
     half_arithmetic: bool = False
-    complete: bool = False
-    """Whether a larger allowance would change nothing."""
+    slowness: float = 1
+    """The predicted time, over that with every layer in int8."""
 
     @property
     def is_float(self) -> bool:

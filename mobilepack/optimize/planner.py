@@ -19,6 +19,7 @@ from mobilepack.optimize.study import Study
 _SMALLEST_CONSTANT = 4096
 _CORRECTING = 96  # samples
 _HALF_BITS = 11
+_FLOAT_DELAY = 2  # A linear layer takes about three times as long in float.
 _BLIND = 0.05  # Below this allowance, a weight whose sensitivity is not known is no longer rounded to a byte.
 
 
@@ -75,6 +76,9 @@ class Planner:
         bits = sum(_entropy(weight.levels) for weight in whole) / max(
             1, sum(weight.levels.numel() for weight in whole)
         )
+        left = sum(
+            self._network.layers[node].weight.numel() for node in set(self._region.dynamic) - set(dynamic)
+        )
         kind = "int8 arithmetic" if choice.ranges or dynamic else "integer weights"
         return Plan(
             self._network.program,
@@ -83,10 +87,7 @@ class Planner:
             layers,
             {node.name: found for node, found in choice.ranges.items()},
             {node.name: gate for node, gate in choice.gates.items()},
-            self.goal == "speed"
-            and len(whole) == len(layers) >= len(self._region.dynamic)
-            and choice.complete
-            and not any(weight.input_factors is not None for weight in whole),
+            slowness=1 + choice.delay + _FLOAT_DELAY * left / max(self._network.weight_count, 1),
         )
 
     def _without_drift(self, layers: dict[str, Planned], choice: Choice) -> dict[str, Planned]:

@@ -27,6 +27,7 @@ _ENOUGH_TRIALS = {"size": 4, "speed": 3}  # once one has passed
 _AIM = 0.8  # of the limit: two roundings of one allowance differ by about a fifth
 _GROWTH = 1.4  # The loss grows as this power of the allowance.
 _CLOSE_ENOUGH = {"size": 0.65, "speed": 0.5}
+_WORTHWHILE = 1.1  # A bolder plan must promise this gain in speed.
 _TIMING_NOISE = 1.1, 0.5  # a factor, and milliseconds
 _LOOSEST = 0.5  # a tolerance that lets the comparer pair up a quantized detector's rows
 
@@ -144,25 +145,31 @@ class _Search:
     def _back_off(self, planner: Planner) -> bool:
         """Each measurement says what allowance to try next."""
         limit = allowance = self.limit
-        passed, failed = 0.0, float("inf")
+        passed, failed, slowness = 0.0, math.inf, math.inf
+        for_speed = planner.goal == "speed"
         seen: list[object] = []
         while (turn := len(seen)) < _MOST_TRIALS and allowance > limit * 1e-4:
             plan = planner.plan(allowance)
+            if plan.is_float and not seen and allowance < 10 * limit:  # The prediction may be too careful.
+                allowance *= 3
+                continue
             if (key := plan.outline()) in seen or plan.is_float:
                 if passed or plan.is_float:
                     break
                 failed, allowance = allowance, allowance / 3
                 continue
+            if for_speed and plan.slowness * _WORTHWHILE > slowness:
+                break
             seen.append(key)
             drop = self._try(plan, allowance)
             if drop is None:
                 break
             if drop <= limit:
-                passed = allowance
+                passed, slowness = allowance, plan.slowness
                 if (
                     drop >= limit * _CLOSE_ENOUGH[planner.goal]
                     or turn >= _ENOUGH_TRIALS[planner.goal] - 1
-                    or plan.complete
+                    or (for_speed and plan.slowness < _WORTHWHILE)
                 ):
                     break
             else:
