@@ -5,6 +5,7 @@ are most of both in a convolutional network.
 """
 
 import copy
+import operator
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, cast
@@ -21,10 +22,12 @@ from torch.fx.traceback import NodeSource
 
 from mobilepack.capture.program import recurs_freely, varies
 from mobilepack.core.errors import ConversionFailed
+from mobilepack.optimize.network import operand
 
 aten = torch.ops.aten
 _CONVOLUTIONS = (aten.conv1d, aten.conv2d, aten.conv3d)
 _DROPOUTS = (aten.dropout, aten.dropout_, aten.feature_dropout, aten.feature_dropout_)
+_NORM_AS_TUPLE = (aten._native_batch_norm_legit_no_training,)  # once a program has been made functional
 _SMALL = 1024
 """The elements that a folded constant may always have. A larger one must not outgrow what it was made from."""
 
@@ -37,7 +40,11 @@ def tidied(program: ExportedProgram) -> ExportedProgram:
         if node.op == "placeholder" and node.name in program.graph_signature.user_inputs:
             _protect_input(draft, node)
         elif _is(node, [aten.batch_norm]):
-            _fold_batch_norm(draft, node)
+            if not node.args[5]:  # training
+                _fold_batch_norm(draft, node, node)
+        elif node.target is operator.getitem and _is(norm := operand(node), _NORM_AS_TUPLE):
+            if len(norm.users) == 1 and node.args[1] == 0:
+                _fold_batch_norm(draft, norm, node)
         elif _is(node, _DROPOUTS) and not node.args[2] and "output" not in (user.op for user in node.users):
             draft.replace(node, node.args[0])
     return draft.finish()
@@ -67,7 +74,7 @@ def constants_folded(program: ExportedProgram) -> ExportedProgram:
 def with_long_rows(program: ExportedProgram) -> ExportedProgram:
     """A copy in which a picture's constants for each colour are repeated along its rows.
 
-    XNNPACK calls a kernel once for each run of a constant, which in a channels-last picture is three numbers.
+    Runtimes call a kernel once for each run of a constant, which in a channels-last picture is three numbers.
     """
     draft = Draft(program)
     for node in list(draft.graph.nodes):
@@ -104,6 +111,9 @@ class Draft:
         self._specs = dict(zip(inputs, program.graph_signature.input_specs, strict=True))
         self._first_input = next(n for n, spec in self._specs.items() if spec.kind == InputKind.USER_INPUT)
         self._state: dict[str, Any] = {**program.state_dict, **program.constants}
+        # A converter that saw the program leaves sizes pending, which would stop the next trace.
+        if shapes := self._first_input.meta["val"].fake_mode.shape_env:
+            shapes.pending_fresh_unbacked_symbols.clear()
         mutated = program.graph_signature.buffers_to_mutate.values()
         self.values: dict[Node, torch.Tensor] = {
             node: self._state[spec.target].detach()
@@ -206,9 +216,9 @@ def _is_written(node: Node) -> bool:
     return False
 
 
-def _fold_batch_norm(draft: Draft, norm: Any) -> None:
-    source, training, epsilon = norm.args[0], norm.args[5], norm.args[7]
-    if training or not _is(source, _CONVOLUTIONS) or len(source.users) > 1 or source.kwargs:
+def _fold_batch_norm(draft: Draft, norm: Any, result: Node) -> None:
+    source, epsilon = norm.args[0], norm.args[7 if result is norm else 6]
+    if not _is(source, _CONVOLUTIONS) or len(source.users) > 1 or source.kwargs:
         return
     operands = [*(*source.args, None)[1:3], *norm.args[1:5]]
     if any(operand is not None and operand not in draft.values for operand in operands):
@@ -221,4 +231,6 @@ def _fold_batch_norm(draft: Draft, norm: Any) -> None:
     bias = ((0 if bias is None else bias) - mean) * factor + (0 if shift is None else shift)
     folded = draft.constant(f"{source.name}_weight", weight), draft.constant(f"{source.name}_bias", bias)
     source.args = (source.args[0], *folded, *source.args[3:])
+    if result is not norm:
+        draft.replace(result, source)
     draft.replace(norm, source)

@@ -36,7 +36,9 @@ def gradients(value: Tensor, tensors: Sequence[Tensor]) -> list[Tensor | None]:
             _, node = heapq.heappop(waiting)
             try:
                 results = node(*(sums[node] if node in wanted else sums.pop(node)))
-            except NotImplementedError:
+            except RuntimeError as error:
+                if not isinstance(error, NotImplementedError) and "not implemented" not in str(error):
+                    raise
                 continue
             results = results if isinstance(results, tuple) else (results,)
             for (source, slot), gradient in zip(node.next_functions, results, strict=False):

@@ -73,6 +73,8 @@ class _Watched(Interpreter):
             args = (args[0].contiguous(memory_format=torch.channels_last), *args[1:])
         elif target in (aten.view.default, aten._unsafe_view.default):
             target = aten.reshape.default  # Channels-last runs twice as fast, but cannot always be viewed.
+        elif target == aten.copy.default:  # It has no derivative.
+            target, args = aten.copy_.default, (args[0].detach().clone(), *args[1:])
         result = getattr(self, n.op)(target, args, kwargs)
         other = self.tap(n, args, result) if self.tap else None
         return result if other is None else other

@@ -84,7 +84,11 @@ class Ranges:
         seen, (low, high) = self._seen[tensor], self._bounds[tensor]
         least, most = self._region.useful_bounds(tensor)
         bottom, top = -float(low.min()), float(high.max())
-        gates = [node for node in (tensor, *tensor.users) if node.target in GATED and node in self._bounds]
+        gates = [
+            node
+            for node in (tensor, *tensor.users)
+            if node.target in GATED and {node, operand(node)} <= self._bounds.keys()
+        ]
         # A gradient says nothing of clipping where a curve is flat, so such bounds are not searched.
         depths, heights = _fixed(bottom), _fixed(top)
         if tensor.target not in SQUASHING and most == math.inf:

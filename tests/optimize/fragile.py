@@ -3,6 +3,7 @@
 import functools
 
 import torch
+import torchvision
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -78,6 +79,30 @@ class BoxesAndScores(nn.Module):
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         features = self.body(image)
         return torch.cat([self.boxes(features), self.scores(features).sigmoid()], 1)
+
+
+class Detector(nn.Module):
+    """A varying number of boxes, which it changes in place."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.body = nn.Sequential(
+            nn.Conv2d(1, 64, 3),
+            nn.BatchNorm2d(64),
+            nn.SiLU(),
+            nn.Conv2d(64, 64, 3),
+            nn.SiLU(),
+            nn.Conv2d(64, 5, 1),
+        )
+        self.body[-1].weight.data *= 40
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        rows = self.body(image)[0].flatten(1).t().sigmoid()
+        found = torch.cat([rows[:, :2], rows[:, :2] + rows[:, 2:4], rows[:, 4:]], 1)
+        found = found[torchvision.ops.nms(found[:, :4], found[:, 4], 0.9)]
+        found[:, :4] = found[:, :4].clamp(0, 1.5)
+        return found
 
 
 class Sentences(nn.Module):

@@ -93,6 +93,18 @@ def test_scores_survive_beside_boxes(tmp_path: Path) -> None:
     assert np.sqrt(np.mean((scores - expected) ** 2)) < 0.06 * expected.std()
 
 
+@pytest.mark.rig
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+def test_a_detector_with_its_post_processing_computes_in_int8(tmp_path: Path, format: str) -> None:
+    bundle = build(
+        fragile.Detector(), fragile.digit_samples(40), tmp_path / "net", "speed", format, max_drop=30
+    )
+    optimization = bundle.record.optimization
+    assert "detections" in optimization.measure
+    usual, first, *_ = optimization.trade_offs
+    assert first.download_bytes < usual.download_bytes / 1.5 and first.drop < 100
+
+
 def test_with_no_samples_only_what_is_safe_is_done(tmp_path: Path) -> None:
     bundle = build(fragile.mobile(), None, tmp_path / "net", "size", input="image:1x1x8x8:float32")
     assert "About 200 --samples would" in " ".join(bundle.record.optimization.notes)

@@ -16,12 +16,15 @@ from mobilepack.core.model import Captured
 from mobilepack.core.signature import Signature
 from mobilepack.formats.onnx import nms
 
+_CLAMPS = (torch.ops.aten.clamp.default, torch.ops.aten.clamp_.default)
+
 
 def to_onnx(
     captured: Captured, opset: int, translations: Mapping[Any, Any] | None = None, optimize: bool = True
 ) -> ir.Model:
     """`translations` are ONNX functions for torch operators. An .onnx file keeps its own opset if that is lower."""
     if captured.program is not None:
+        _match_bounds(captured.program.graph)
         exported = torch.onnx.export(
             captured.program,
             opset_version=opset,
@@ -42,6 +45,13 @@ def to_onnx(
         nms.flatten_inverted_boxes(model)
     _name(model.graph, captured.signature)
     return model
+
+
+def _match_bounds(graph: torch.fx.Graph) -> None:
+    """The exporter fails on `clamp(0, 1.5)`, whose bounds differ in type."""
+    for node in graph.nodes:
+        if node.target in _CLAMPS and any(isinstance(bound, float) for bound in node.args[1:]):
+            node.args = tuple(float(one) if isinstance(one, int) else one for one in node.args)
 
 
 def _from_script(captured: Captured, opset: int) -> ir.Model:

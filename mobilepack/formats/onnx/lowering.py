@@ -1,6 +1,7 @@
 """The optimizer's plan in operators that ONNX Runtime fuses into its channels-last int8 kernels."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from mobilepack.formats.onnx import nibbles, releases
 from mobilepack.formats.onnx.convert import to_onnx
 from mobilepack.formats.onnx.ordering import sort_kernel_table
 from mobilepack.formats.planned import Lowering, quantized
+from mobilepack.formats.programs import with_long_rows
 from mobilepack.optimize.network import aten, shape
 from mobilepack.optimize.plan import Gate, Range, Weight
 
@@ -48,7 +50,10 @@ _TRANSLATIONS = {
 def export(request: ExportRequest) -> Exported:
     lowering = _OnnxLowering(request)
     opset = min(floats._OPSET, releases.limits(request.runtime_version)[0])
-    model = to_onnx(lowering.lowered().captured, opset, _TRANSLATIONS)
+    captured = lowering.lowered().captured
+    if captured.program and lowering.plan.ranges:  # Int8 kernels turn the picture channels-last.
+        captured = replace(captured, program=with_long_rows(captured.program))
+    model = to_onnx(captured, opset, _TRANSLATIONS)
     if not lowering.plan.ranges:
         nibbles.shrink(model)
     layers = floats.write(model, request)
