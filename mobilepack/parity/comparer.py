@@ -1,7 +1,9 @@
 """The one comparer: names, shapes and types first, then values. docs/parity.md states its rules."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -9,10 +11,11 @@ from mobilepack.core.results import Comparison, OutputError, Status
 from mobilepack.core.signature import Array, Tensors
 from mobilepack.parity import noise
 from mobilepack.parity.error import Scale, ordinary
-from mobilepack.parity.rows import align
+from mobilepack.parity.rows import COARSE, align, row_count
 
 DEFAULT_TOLERANCE = 1e-3
 _ALMOST_ZERO = 1e-6
+_MOST_LONE = 0.35
 _FLAT = 2e-3  # answers that differ by less between cases would pass for each other
 
 
@@ -29,8 +32,9 @@ def compare(
     scales = {name: Scale([outputs[name] for outputs in expected.values()]) for name in names}
     errors: dict[str, dict[str, float]] = {}
     notes: list[str] = []
+    lone: Counter[str] = Counter()
     for case, wanted in expected.items():
-        errors[case], case_notes = _case_errors(wanted, actual[case], scales, tolerance)
+        errors[case], case_notes = _case_errors(wanted, actual[case], scales, tolerance, lone)
         notes += [f"{case}: {note}" for note in case_notes]
 
     outputs = []
@@ -52,6 +56,10 @@ def compare(
         if error > tolerance:
             problems.append(
                 _mismatch(name, worst, expected[worst][name], actual[worst][name], error, tolerance)
+            )
+        elif tolerance >= COARSE and lone[name] > _MOST_LONE * (rows := sum(map(row_count, chain(*pairs)))):
+            problems.append(
+                f"Output '{name}' has other detections: {lone[name]} of {rows} rows have no partner."
             )
         elif top1 is not None and top1 < 1:
             notes.append(f"{name}: near tie: the top score changed only between scores within the tolerance")
@@ -101,8 +109,10 @@ def _structure_problems(expected: Mapping[str, Tensors], actual: Mapping[str, Te
 
 
 def _case_errors(
-    expected: Tensors, actual: Tensors, scales: Mapping[str, Scale], tolerance: float
+    expected: Tensors, actual: Tensors, scales: Mapping[str, Scale], tolerance: float, lone: Counter[str]
 ) -> tuple[dict[str, float], list[str]]:
+    """`lone` counts the rows of each output that found no partner."""
+
     def measure(wanted: Tensors, got: Tensors) -> dict[str, float]:
         return {
             name: scales[name].error(array, got[name]) if array.shape == got[name].shape else math.inf
@@ -116,6 +126,7 @@ def _case_errors(
             if max(paired.values()) < max(errors[name] for name in paired):
                 errors.update(paired)
                 notes.append(group.note)
+                lone.update(dict.fromkeys(paired, group.lone))
     return errors, notes
 
 

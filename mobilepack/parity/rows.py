@@ -12,6 +12,9 @@ from mobilepack.parity.error import Scale, ordinary
 MAX_ROWS = 3000
 _NARROW = 8  # wider outputs, such as masks, follow the order that the narrow ones give
 _LOSSY = 0.01  # a tolerance above this belongs to a quantized model, whose detections may come and go
+COARSE = 0.5
+"""From this tolerance on, any detection may come or go, and only their share over all cases is limited."""
+_SAME_BOX = 0.15  # of the picture's side
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Aligned:
     expected: Tensors
     actual: Tensors
     note: str
+    lone: int = 0
+    """The rows, of either side, that have no partner."""
 
 
 def align(expected: Tensors, actual: Tensors, scales: Mapping[str, Scale], tolerance: float) -> list[Aligned]:
@@ -33,12 +38,14 @@ def align(expected: Tensors, actual: Tensors, scales: Mapping[str, Scale], toler
             groups[expected[name].shape[axis], actual[name].shape[axis]].append(name)
     found = []
     for (wanted, got), names in groups.items():
-        if not 0 < min(wanted, got) <= max(wanted, got) <= MAX_ROWS:
-            continue
-        ours = {name: expected[name].reshape(wanted, -1) for name in names}
-        theirs = {name: actual[name].reshape(got, -1) for name in names}
-        narrow = [name for name in names if 0 < ours[name].shape[1] <= _NARROW]
-        pairs = _pair({n: ours[n] for n in narrow}, {n: theirs[n] for n in narrow}, scales, tolerance)
+        pairs = None
+        if 0 < min(wanted, got) <= max(wanted, got) <= MAX_ROWS:
+            ours = {name: expected[name].reshape(wanted, -1) for name in names}
+            theirs = {name: actual[name].reshape(got, -1) for name in names}
+            narrow = [name for name in names if 0 < ours[name].shape[1] <= _NARROW]
+            pairs = _pair({n: ours[n] for n in narrow}, {n: theirs[n] for n in narrow}, scales, tolerance)
+        elif min(wanted, got) == 0 < max(wanted, got) and tolerance >= COARSE:
+            pairs = np.arange(0), np.arange(0), "only one side detects anything"
         if pairs is None:
             continue
         left, right, note = pairs
@@ -47,9 +54,14 @@ def align(expected: Tensors, actual: Tensors, scales: Mapping[str, Scale], toler
                 {name: expected[name].take(left, axes[name]) for name in names},
                 {name: actual[name].take(right, axes[name]) for name in names},
                 f"{', '.join(names)}: {note}",
+                wanted + got - 2 * len(left),
             )
         )
     return found
+
+
+def row_count(array: Array) -> int:
+    return int(array.shape[_row_axis(array, array) or 0])
 
 
 def _row_axis(expected: Array, actual: Array) -> int | None:
@@ -65,13 +77,19 @@ def _pair(
 ) -> tuple[Array, Array, str] | None:
     score = _score_column(ours, scales)
     # Boxes of a fixed number and in no order are a grid or a batch, in which the place is the meaning.
-    listed = score is not None or any(
-        scales[name].varies or rows.dtype.kind == "i" for name, rows in ours.items()
+    wanted, got = (len(next(iter(side.values()), ())) for side in (ours, theirs))
+    listed = (
+        score is not None
+        or wanted != got
+        or any(scales[name].varies or rows.dtype.kind == "i" for name, rows in ours.items())
     )
-    detections = listed and _have_boxes(ours)
+    detections = listed and (_have_boxes(ours) or (wanted == 1 and _have_boxes(theirs)))
     if not detections and (score is None or len(ours) < 2):
         return None
-    wanted, got = (len(next(iter(side.values()))) for side in (ours, theirs))
+    if detections and tolerance >= COARSE:
+        return *_nearest(
+            _distances(ours, theirs, scales), _SAME_BOX
+        ), "detections are paired where they can be"
     if wanted != got and tolerance <= _LOSSY:
         return None
     left, right = _nearest(_distances(ours, theirs, scales), tolerance)

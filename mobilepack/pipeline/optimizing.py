@@ -17,6 +17,7 @@ from mobilepack.optimize.planner import Planner, half_precision
 from mobilepack.optimize.samples import FEWEST
 from mobilepack.parity import noise
 from mobilepack.parity.comparer import compare
+from mobilepack.parity.rows import COARSE
 from mobilepack.pipeline.converting import Attempt, Workbench, Written
 from mobilepack.pipeline.preparing import Prepared
 from mobilepack.pipeline.studying import Studies, repeatable
@@ -29,7 +30,6 @@ _GROWTH = 1.4  # The loss grows as this power of the allowance.
 _CLOSE_ENOUGH = {"size": 0.65, "speed": 0.5}
 _WORTHWHILE = 1.1  # A bolder plan must promise this gain in speed.
 _TIMING_NOISE = 1.1, 0.5  # a factor, and milliseconds
-_LOOSEST = 0.5  # a tolerance that lets the comparer pair up a quantized detector's rows
 
 
 @dataclass
@@ -203,7 +203,10 @@ class _Search:
             self.notes.append(f"Left out {plan.label}: {summarize(error)}")
             return None
         expected = {case.name: case.outputs for case in cases}
-        tolerance = _tolerance(expected, answers, _LOOSEST if self.guard else 0.02)
+        tolerance = _tolerance(expected, answers, COARSE if self.guard else 0.02)
+        has_rows = any("?" in spec.shape or spec.count for spec in self._captured.signature.outputs)
+        if tolerance and has_rows and not plan.computes_in_float:
+            tolerance = max(tolerance, COARSE)  # Another processor's rounding may keep other detections.
         if tolerance is None and drop <= self._options.max_drop:
             self.notes.append(
                 f"Left out {plan.label}: its answers to the bundle's cases are too far from the model's."
@@ -212,7 +215,8 @@ class _Search:
         row = TradeOff(
             label=plan.label, download_bytes=deflated_bytes(written.artifact.path), latency_ms=None, drop=drop
         )
-        limits = noise.limits(noise.noise(expected, answers)) if tolerance and tolerance > _LOOSEST else {}
+        is_wide = tolerance and tolerance > COARSE and not has_rows
+        limits = noise.limits(noise.noise(expected, answers)) if is_wide else {}
         self._trials.append(_Trial(written, row, tolerance, allowance, limits))
         return drop
 
@@ -248,7 +252,7 @@ def _tolerance(expected: dict[str, Tensors], actual: dict[str, Tensors], loosest
         [needed, loosest]
         if needed <= loosest
         else [needed]
-        if loosest == _LOOSEST and needed < float("inf")
+        if loosest == COARSE and needed < float("inf")
         else []
     )
     return next((one for one in choices if compare(expected, actual, one).status == "passed"), None)

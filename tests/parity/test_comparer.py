@@ -102,6 +102,19 @@ def test_top_k_indices_may_swap_only_where_the_values_tie():
         assert compare(expected, {"a": {**expected["a"], "indices": np.array([indices])}}).status == status
 
 
+def test_a_quantized_detector_may_lose_a_few_detections_but_not_many():
+    expected = cases(detections)
+    expected["few"] = {name: rows[:1] for name, rows in next(iter(expected.values())).items()}
+
+    def without(rows):
+        return changed(expected, lambda o: {name: np.delete(a, rows[: len(a)], 0) for name, a in o.items()})
+
+    assert compare(expected, without([0, 5]), 0.5).status == "passed"
+    assert compare(expected, without([0, 5]), 0.1).status == "failed"
+    assert "have no partner" in compare(expected, without(range(9)), 0.5).problems[0]
+    assert compare(expected, without(range(12)), 0.5).status == "failed"
+
+
 def test_detections_match_as_sets():
     expected, order = cases(detections), np.random.default_rng(0).permutation(12)
     shuffled = compare(expected, changed(expected, lambda o: {name: a[order] for name, a in o.items()}))
