@@ -30,7 +30,8 @@ def test_the_readmes_commands_work(cli, tmp_path, monkeypatch, warm):
 
 def test_the_docs_link_to_pages_that_exist():
     for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text()):
+        prose = re.sub(r"(?s)```.*?```", "", page.read_text())
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", prose):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 

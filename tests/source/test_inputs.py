@@ -24,12 +24,18 @@ def sideways(path):
     UPRIGHT.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, quality=100)
 
 
+def paletted(path):
+    indices = Image.fromarray(255 - GREYS)
+    indices.putpalette([grey for grey in range(255, -1, -1) for _ in "RGB"])
+    indices.save(path)
+
+
 @pytest.mark.parametrize(
     ("name", "save"),
     [
         ("sideways.JPG", sideways),
         ("grey.png", Image.fromarray(GREYS).save),
-        ("palette.png", UPRIGHT.quantize(256).save),
+        ("palette.png", paletted),
         ("alpha.png", UPRIGHT.convert("RGBA").save),
         ("cmyk.jpg", lambda path: UPRIGHT.convert("CMYK").save(path, quality=100)),
         ("deep.png", Image.fromarray(GREYS.astype(np.uint16) * 257).save),
