@@ -15,6 +15,7 @@ from mobilepack.parity.error import ordinary
 WRECKED = 100.0
 _PER_VARIANCE = 400.0  # One point is an error of 5% of the channel's spread.
 _HARD_SAMPLES = 4  # Near ties suffer several times the usual noise. This sets only the search's first guess.
+_CERTAIN = 0.999
 _MANY_CLASSES = 100
 _NARROW = 8
 
@@ -47,8 +48,11 @@ class Classes:
         logits = self._logits(torch.tensor(rows))
         # Label smoothing leaves a model too unsure of itself, and overfitting too sure.
         sharpness = torch.logspace(-2, 2, 97)
-        confidence = torch.stack([(logits * factor).softmax(1).amax(1).mean() for factor in sharpness])
-        wanted = confidence[48].clamp(0.8, 0.9)
+        sure = torch.stack([(logits * factor).softmax(1).amax(1) for factor in sharpness])
+        confidence = sure.mean(1)
+        # An accurate model is calibrated above the usual floor. Its easiest tenth shows where: they are certain.
+        certain = confidence[(sure.quantile(0.9, dim=1) - _CERTAIN).abs().argmin()]
+        wanted = torch.maximum(confidence[48], certain).clamp(0.8, 0.9)
         self._sharpness = float(sharpness[(confidence - wanted).abs().argmin()])
         self.plausible = 0.03 < self._sharpness < 3 and len(logits.argmax(1).unique()) > 1
         best = (logits * self._sharpness).softmax(1).topk(2).values

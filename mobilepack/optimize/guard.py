@@ -87,9 +87,13 @@ class Guard:
 
 
 def upper_bound(values: Array) -> Array:
-    """For the mean along the first axis, at 90% by Student's t."""
+    """For the mean along the first axis, at 90%.
+
+    That takes Student's t for 95%: a few hard samples bring most of the loss, and a draw that lacks them looks
+    both better and surer than it is.
+    """
     count = len(values)
-    bound: Array = values.mean(0) + (1.282 + 1.1 / (count - 1)) * values.std(0, ddof=1) / count**0.5
+    bound: Array = values.mean(0) + (1.645 + 1.9 / (count - 1)) * values.std(0, ddof=1) / count**0.5
     return bound
 
 

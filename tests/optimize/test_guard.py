@@ -7,7 +7,7 @@ import pytest
 
 from mobilepack.core.signature import Signature, Tensors, TensorSpec
 from mobilepack.core.tree import describe
-from mobilepack.optimize.guard import Guard, Score, with_scores
+from mobilepack.optimize.guard import Guard, Score, upper_bound, with_scores
 from mobilepack.optimize.samples import Split
 from mobilepack.source.interface import Samples
 
@@ -70,6 +70,23 @@ def test_the_label_free_measure_tracks_the_accuracy_of_a_calibrated_classifier(s
     chosen = noisy(size)({"scores": scores})["scores"].argmax(1)
     truly_lost = 100 * (odds.max(1) - odds[np.arange(len(odds)), chosen]).mean()
     assert 0.8 * truly_lost < drop(logits, noisy(size), count=600) < 2 * truly_lost
+
+
+def test_label_smoothing_does_not_excuse_an_accurate_classifier() -> None:
+    def accurate(random: np.random.Generator) -> Tensors:
+        scores = random.normal(0, 1, (1, 100))
+        scores[0, random.integers(100, size=2)] += random.normal(10, 4, 2)
+        return {"scores": scores}
+
+    def smoothed(random: np.random.Generator) -> Tensors:
+        return {"scores": accurate(random)["scores"] * 0.6}
+
+    assert drop(smoothed, noisy(0.6 * 0.6), count=600) > 0.8 * drop(accurate, noisy(0.6), count=600)
+
+
+def test_the_bound_holds_where_a_few_samples_bring_most_of_the_loss() -> None:
+    losses = np.random.default_rng(0).gamma(0.3, 1 / 0.3, (60, 4000))
+    assert 0.87 < np.mean(upper_bound(losses) > 1) < 0.93
 
 
 def test_fewer_samples_give_a_higher_bound() -> None:
