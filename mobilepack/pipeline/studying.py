@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from mobilepack.capture.routes import Captures
@@ -66,7 +67,10 @@ class Studies:
         split = Split(samples, captured.signature, score is not None, options.seed, network.weight_count)
         progress.report("Running the float model on the samples")
         classes = len(prepared.labels) if prepared.labels else None
-        guard = Guard(Reference(prepared.subject.flat), captured.signature, split, classes, score)  # type: ignore[arg-type]
+        reference = Reference(prepared.subject.flat)  # type: ignore[arg-type]
+        if prepared.truth:
+            _check_truth(prepared, reference, split.held_out[:: len(split.held_out) // 100 + 1])
+        guard = Guard(reference, captured.signature, split, classes, score)
         wanted = list(filter(self.uses_integers, self._wanted))
         study = Study(network, split, guard.probe, options.optimize, wanted) if wanted else None
         return Studied(captured, network, guard, study)
@@ -88,10 +92,30 @@ def _score(prepared: Prepared) -> Score | None:
 
     def by_label(index: int, outputs: Tensors) -> float:
         assert truth
-        answer = outputs[signature.outputs[0].name]
-        return float((answer.argmax() if answer.dtype.kind == "f" else answer.flat[0]) == truth[index])
+        return float(_class(prepared, outputs) == truth[index])
 
     return by_metric if metric else by_label if truth else None
+
+
+def _class(prepared: Prepared, outputs: Tensors) -> int:
+    answer = outputs[prepared.subject.signature.outputs[0].name]
+    return int(answer.argmax() if answer.dtype.kind == "f" else answer.flat[0])
+
+
+def _check_truth(prepared: Prepared, reference: Reference, indices: Sequence[int]) -> None:
+    """Labels that the float model gets wrong would let a wrecked file lose nothing."""
+    assert prepared.truth
+    samples = prepared.interface.samples
+    given = np.array([prepared.truth[index] for index in indices])
+    found = np.array([_class(prepared, reference(samples[index])) for index in indices])
+    right, chance = np.mean(given == found), np.mean(given[:, None] == found)
+    if right < min(chance + 0.2 * (1 - chance), 0.9):
+        first = int((given != found).argmax())
+        raise MobilepackError(
+            f"The float model agrees with --sample-labels on {right:.0%} of {len(indices)} samples, which is "
+            f"little better than chance. For '{samples.names[indices[first]]}' the file has class {given[first]}, "
+            f"and the model {found[first]}. Number the classes from 0 in the model's order, or leave the file out."
+        )
 
 
 @contextmanager

@@ -83,6 +83,29 @@ def test_the_users_metric_can_refuse_every_candidate(tmp_path: Path) -> None:
     assert first.chosen and others and all(row.drop > 1 for row in others)
 
 
+def labelled(folder: Path, shift: int) -> dict[str, Any]:
+    (folder / "samples").mkdir()
+    images, labels = (part[1000:1060] for part in fragile.digits())
+    for index, image in enumerate(images):
+        np.save(folder / "samples" / f"{index}.npy", image[None])
+    rows = (f"{index}.npy,{label + shift}\r\n" for index, label in enumerate(labels.tolist()))
+    (folder / "truth.csv").write_text("file,class\r\n" + "".join(rows), encoding="utf-8-sig")
+    return {"samples": folder / "samples", "sample_labels": folder / "truth.csv", "labels": fragile.DIGITS}
+
+
+def test_labelled_samples_join_the_guard(tmp_path: Path) -> None:
+    bundle = build(fragile.mobile(), out=tmp_path / "net", goal="size", **labelled(tmp_path, shift=0))
+    assert "your labels" in bundle.record.optimization.measure
+    assert points_lost(tmp_path / "net") <= 1
+    assert shrinkage(bundle) > 3
+
+
+def test_labels_numbered_from_one_are_refused(tmp_path: Path) -> None:
+    with pytest.raises(mobilepack.MobilepackError, match="Number the classes from 0"):
+        build(fragile.mobile(), out=tmp_path / "net", goal="size", **labelled(tmp_path, shift=1))
+    assert not (tmp_path / "net").exists()
+
+
 def test_scores_survive_beside_boxes(tmp_path: Path) -> None:
     model, images = fragile.BoxesAndScores(), fragile.digits()[0][UNSEEN][:50]
     bundle = build(model, fragile.digit_samples(60), tmp_path / "net", "speed")
