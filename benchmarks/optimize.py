@@ -71,9 +71,8 @@ class Entry:
                 self.scores.append(scores)
                 self.right.append(int(scores.argmax()) == int(photo.name.partition("_")[0]))
 
-    def estimate(self, reference: Entry) -> float:
+    def estimate(self, reference: Entry, gauge: Classes) -> float:
         """The points lost, as the optimizer's guard would put them with no labels."""
-        gauge = Classes("scores", reference.scores)
         pairs = zip(reference.scores, self.scores, strict=False)
         return float(np.mean([gauge.points({"scores": ours}, {"scores": theirs}) for ours, theirs in pairs]))
 
@@ -120,8 +119,13 @@ def peer(path: Path) -> Entry:
 def bundle(folder: Path) -> Entry:
     artifact = Artifact.of(open_bundle(folder))
     name = artifact.signature.inputs[0].name
+    label = f"mobilepack {folder.name}"
+    if folder.name.endswith("auto"):
+        label += f": {artifact.format.name}"
+    if artifact.format.host_place != "host":  # The time is then that of the stand-in, not of the runtime.
+        label += f" ({artifact.format.host_place})"
     return Entry(
-        f"mobilepack {folder.name}" + f": {artifact.format.name}" * folder.name.endswith("auto"),
+        label,
         artifact.path,
         artifact.session(),
         lambda pixels: {name: pixels},
@@ -159,6 +163,7 @@ def measure(folder: Path, peers: list[str], bundles: list[str], photos: list[Pat
                 entry.session(inputs)
                 entry.times += [entry.session.last_ms] * (run > 1)
     reference, count = entries[0], len(photos)
+    gauge = Classes("scores", reference.scores)
     sizes = {entry.name: deflated_bytes(entry.path) for entry in entries}
     smallest = min(sizes[entry.name] for entry in entries if not entry.ours and entry.name not in OTHER_KINDS)
     print(f"\n{folder.name}\n{'':34}  top-1  4 crops estimate      MB  of int8      ms  speed-up")
@@ -166,7 +171,7 @@ def measure(folder: Path, peers: list[str], bundles: list[str], photos: list[Pat
         entry.session.close()
         more, size = f"{entry.top1():.1f}" if len(entry.right) > count else "", sizes[entry.name]
         # LiteRT's static peer answers in bytes of an unknown scale.
-        guess = f"{entry.estimate(reference):.1f}" if entry.scores[0].dtype.kind == "f" else ""
+        guess = f"{entry.estimate(reference, gauge):.1f}" if entry.scores[0].dtype.kind == "f" else ""
         cost = folder / f"{entry.path.parent.name}.json"
         print(
             f"{entry.name:34} {entry.top1(count):6.1f} {more:>8} {guess:>8} "
